@@ -1,0 +1,136 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+)
+
+// Config configures an [Engine].
+type Config struct {
+	// Policy defaults to five retries, from one second apart up to a minute.
+	Policy Policy
+	// Sink takes the final failures of Do. Without one, Do returns them.
+	Sink Sink
+}
+
+// An Engine applies a policy. It is safe for concurrent use.
+type Engine struct {
+	policy Policy
+	sink   Sink
+}
+
+// New returns an engine.
+func New(cfg Config) (*Engine, error) {
+	if table, ok := cfg.Policy.(*Table); cfg.Policy == nil || ok && table == nil {
+		cfg.Policy = Backoff{Retries: 5, Initial: time.Second, Max: time.Minute, Jitter: 0.2}
+	}
+	if err := checkPolicy(cfg.Policy); err != nil {
+		return nil, fmt.Errorf("retry: Config.Policy: %w", err)
+	}
+	return &Engine{policy: cfg.Policy, sink: cfg.Sink}, nil
+}
+
+// A Decision says what follows a failure.
+type Decision struct {
+	Again     bool          // false if the failure is final
+	Wait      time.Duration // before the next try
+	Postponed bool          // the next try is the same attempt again
+	Reason    string        // the failure's, or else its error's
+}
+
+// Decide says what follows f. [Permanent] outranks [Postpone], which outranks
+// the policy. [After] can only lengthen the policy's wait.
+func (e *Engine) Decide(f Failure) Decision {
+	if f.Reason == "" {
+		f.Reason = reasonOf(f.Err)
+	}
+	if IsPermanent(f.Err) {
+		return Decision{Reason: f.Reason}
+	}
+	if p, ok := errors.AsType[*postponeError](f.Err); ok {
+		return Decision{Again: true, Wait: p.wait, Postponed: true, Reason: f.Reason}
+	}
+	wait, again := e.policy.Next(f)
+	if !again {
+		return Decision{Reason: f.Reason}
+	}
+	if after, ok := errors.AsType[*afterError](f.Err); ok {
+		wait = max(wait, after.wait)
+	}
+	return Decision{Again: true, Wait: max(wait, 0), Reason: f.Reason}
+}
+
+// ErrFinal marks an error of [Engine.Do] whose job the sink has taken.
+var ErrFinal = errors.New("retry: final failure")
+
+// Do calls fn until it succeeds, fails for good or ctx ends. A panic in fn is
+// a failure like another.
+//
+// The error wraps fn's last. It is [ErrFinal] only when the sink has the job,
+// so that it is safe to ack. After any other error the job is still the
+// caller's to keep.
+func (e *Engine) Do(ctx context.Context, job Job, fn func(context.Context) error) error {
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("retry: %w", err)
+	}
+	began := time.Now()
+	for attempt := 1; ; {
+		err := call(ctx, fn)
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() != nil {
+			return interrupted(ctx, err)
+		}
+		f := Failure{Tenant: job.Tenant, Tier: job.Tier, Kind: job.Kind, Attempt: attempt, Age: time.Since(began), Err: err}
+		d := e.Decide(f)
+		if !d.Again {
+			f.Reason = d.Reason
+			return e.giveUp(ctx, job, f)
+		}
+		if !d.Postponed {
+			attempt++
+		}
+		select {
+		case <-time.After(d.Wait):
+		case <-ctx.Done():
+			return interrupted(ctx, err)
+		}
+	}
+}
+
+func (e *Engine) giveUp(ctx context.Context, job Job, f Failure) error {
+	if e.sink == nil {
+		return fmt.Errorf("retry: gave up after attempt %d: %w", f.Attempt, notFinal(f.Err))
+	}
+	if err := e.sink.Put(ctx, Final{Job: job, Failure: f, Time: time.Now()}); err != nil {
+		return fmt.Errorf("retry: gave up after attempt %d: %w; the sink refused the job: %w",
+			f.Attempt, notFinal(f.Err), notFinal(err))
+	}
+	return fmt.Errorf("%w after attempt %d: %w", ErrFinal, f.Attempt, f.Err)
+}
+
+func interrupted(ctx context.Context, last error) error {
+	return fmt.Errorf("retry: %w; the last attempt: %w", ctx.Err(), notFinal(last))
+}
+
+// notFinal keeps the ErrFinal of a nested Do, which is about another job, from
+// telling our caller that this one is safe to ack.
+func notFinal(err error) error {
+	if errors.Is(err, ErrFinal) {
+		return errors.New(err.Error())
+	}
+	return err
+}
+
+func call(ctx context.Context, fn func(context.Context) error) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = Because(ReasonPanic, fmt.Errorf("panic: %v\n\n%s", v, debug.Stack()))
+		}
+	}()
+	return fn(ctx)
+}

@@ -1,0 +1,128 @@
+package retry
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/fairlane/fairlane/internal/errtext"
+)
+
+// A Job is the work that is tried, as a sink needs it to keep.
+type Job struct {
+	ID, Tenant, Tier, Kind string
+	Body                   []byte
+
+	// Key, Header and Stamp are those of a message or request, if it has them.
+	Key    string
+	Header map[string]string
+	Stamp  int64
+}
+
+// A Final is a job that has failed for good.
+type Final struct {
+	Job     Job
+	Failure Failure // the last one
+	Time    time.Time
+}
+
+// A Sink keeps final failures. Put returns nil only once it has the job, for
+// its caller then lets go of it. It must be safe for concurrent use.
+type Sink interface {
+	Put(context.Context, Final) error
+}
+
+// SinkFunc makes a function a [Sink].
+type SinkFunc func(context.Context, Final) error
+
+// Put calls s.
+func (s SinkFunc) Put(ctx context.Context, f Final) error { return s(ctx, f) }
+
+// JSONLines returns a sink that writes each final failure to w as one line of
+// JSON, in one Write. Open a file with [os.O_APPEND], and with [os.O_SYNC] if
+// it must outlast a power cut.
+//
+// A line has time, id, tenant, tier, kind, key, header, stamp, reason, attempt,
+// error (cut to 4 KiB) and body. Where the id, tenant, kind, key or body is not
+// UTF-8 it is written in base64 instead, as body_base64 and so on. Header
+// values that are not UTF-8 go under header_base64.
+func JSONLines(w io.Writer) Sink {
+	var (
+		mu   sync.Mutex
+		torn bool // the last write stopped in the middle of its line
+	)
+	return SinkFunc(func(_ context.Context, f Final) error {
+		text, err := json.Marshal(newLine(f))
+		if err != nil {
+			return fmt.Errorf("retry: encode a final failure: %w", err)
+		}
+		text = append(text, '\n')
+		mu.Lock()
+		defer mu.Unlock()
+		if torn {
+			text = append([]byte{'\n'}, text...)
+		}
+		n, err := w.Write(text)
+		if n > 0 {
+			torn = text[n-1] != '\n'
+		}
+		if err != nil {
+			return fmt.Errorf("retry: write a final failure: %w", err)
+		}
+		return nil
+	})
+}
+
+type line struct {
+	Time        time.Time         `json:"time"`
+	ID          string            `json:"id,omitempty"`
+	IDBytes     []byte            `json:"id_base64,omitempty"`
+	Tenant      string            `json:"tenant,omitempty"`
+	TenantBytes []byte            `json:"tenant_base64,omitempty"`
+	Tier        string            `json:"tier,omitempty"`
+	Kind        string            `json:"kind,omitempty"`
+	KindBytes   []byte            `json:"kind_base64,omitempty"`
+	Key         string            `json:"key,omitempty"`
+	KeyBytes    []byte            `json:"key_base64,omitempty"`
+	Header      map[string]string `json:"header,omitempty"`
+	HeaderBytes map[string][]byte `json:"header_base64,omitempty"`
+	Stamp       int64             `json:"stamp,omitempty,string"` // a string, as it is past 2^53
+	Reason      string            `json:"reason"`
+	Attempt     int               `json:"attempt"`
+	Error       string            `json:"error"`
+	Body        string            `json:"body,omitempty"`
+	BodyBytes   []byte            `json:"body_base64,omitempty"`
+}
+
+func newLine(f Final) line {
+	l := line{
+		Time: f.Time, Tier: f.Job.Tier, Stamp: f.Job.Stamp,
+		Reason: f.Failure.Reason, Attempt: f.Failure.Attempt, Error: errtext.Of(f.Failure.Err),
+		Header: map[string]string{}, HeaderBytes: map[string][]byte{},
+	}
+	l.ID, l.IDBytes = textOrBytes(f.Job.ID)
+	l.Tenant, l.TenantBytes = textOrBytes(f.Job.Tenant)
+	l.Kind, l.KindBytes = textOrBytes(f.Job.Kind)
+	l.Key, l.KeyBytes = textOrBytes(f.Job.Key)
+	l.Body, l.BodyBytes = textOrBytes(string(f.Job.Body))
+	for name, value := range f.Job.Header {
+		if utf8.ValidString(value) {
+			l.Header[name] = value
+		} else {
+			l.HeaderBytes[name] = []byte(value)
+		}
+	}
+	return l
+}
+
+// textOrBytes sets apart what a JSON string would not keep exactly.
+func textOrBytes(s string) (string, []byte) {
+	if utf8.ValidString(s) {
+		return s, nil
+	}
+	return "", []byte(s)
+}

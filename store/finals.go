@@ -1,0 +1,78 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Finals is an operator's access to final failures. They stay until they are
+// redriven or discarded.
+type Finals interface {
+	// List returns the failures that match, oldest first, a page at a time.
+	List(ctx context.Context, q FinalQuery) (FinalPage, error)
+	// Count says how many failures match.
+	Count(ctx context.Context, f FinalFilter) (int, error)
+	// Get returns one failure, or ErrNotFound.
+	Get(ctx context.Context, id string) (Final, error)
+	// Redrive sends failures back to be tried again from attempt 1, with their
+	// first Stamp and at their tenant's retry rate. It passes over ids that it
+	// does not have, and says how many it had.
+	Redrive(ctx context.Context, ids ...string) (int, error)
+	// Discard deletes failures. It counts them as Redrive does.
+	Discard(ctx context.Context, ids ...string) (int, error)
+}
+
+var (
+	// ErrNotFound is returned for a final failure that is not in the store.
+	ErrNotFound = errors.New("store: no such final failure")
+	// ErrCursor is returned for a cursor that did not come from the store.
+	ErrCursor = errors.New("store: invalid cursor")
+)
+
+// A Final is a message or request that will not be tried again unless an
+// operator says so.
+type Final struct {
+	// ID is chosen by the store. It is safe in a URL.
+	ID string
+	// Message is what failed, and its Attempt the last one. For a request, Kind
+	// is the method and Key the path with its query.
+	Message Message
+	Tier    string
+	Reason  string
+	Error   string // valid UTF-8 of at most 4 KiB
+	Time    time.Time
+}
+
+// A FinalFilter selects final failures. A field at its zero value matches all.
+type FinalFilter struct {
+	Tenant, Reason, Kind string
+	Since, Before        time.Time // Since <= Time < Before
+}
+
+// Match reports whether the filter selects f.
+func (m FinalFilter) Match(f Final) bool {
+	return (m.Tenant == "" || m.Tenant == f.Message.Tenant) &&
+		(m.Reason == "" || m.Reason == f.Reason) &&
+		(m.Kind == "" || m.Kind == f.Message.Kind) &&
+		(m.Since.IsZero() || !f.Time.Before(m.Since)) &&
+		(m.Before.IsZero() || f.Time.Before(m.Before))
+}
+
+// DefaultPageSize is the size of a page whose query sets no Limit.
+const DefaultPageSize = 100
+
+// A FinalQuery asks for one page of final failures.
+type FinalQuery struct {
+	Filter FinalFilter
+	// Cursor is the Next of the page before. It stays valid when failures are
+	// redriven or discarded meanwhile.
+	Cursor string
+	Limit  int
+}
+
+// A FinalPage is one page of final failures.
+type FinalPage struct {
+	Finals []Final
+	Next   string // empty on the last page
+}

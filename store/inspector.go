@@ -1,0 +1,77 @@
+package store
+
+import (
+	"context"
+	"time"
+)
+
+// An Inspector is an operator's view of a [Queue].
+type Inspector interface {
+	// Tenants returns the tenants that have messages, are paused or were
+	// active lately, longest wait first. Its cost grows with their number.
+	Tenants(ctx context.Context, q TenantQuery) (TenantPage, error)
+	// Pause stops or resumes the starting of a tenant's messages. Those that
+	// run go on, and Enqueue still accepts new ones.
+	Pause(ctx context.Context, tenant string, paused bool) error
+}
+
+// A TenantQuery asks for one page of tenants.
+type TenantQuery struct {
+	Search string // a part of the tenant's id, in any case
+	Cursor string // the Next of the page before
+	Limit  int    // DefaultPageSize if zero
+}
+
+// A TenantPage is one page of tenants, with totals.
+type TenantPage struct {
+	Tenants []TenantStatus
+	Next    string       // empty on the last page
+	Total   int          // tenants that match the search
+	Tiers   []TierStatus // over all tenants, whatever the search; by name
+}
+
+// A TenantStatus says what a tenant has in the queue and why it waits.
+type TenantStatus struct {
+	Tenant string
+	Plan   Plan // as the store has it; zero if the tenant has only been paused
+	Load   Load
+	// Worked is recent worker time. It fades by a factor of e each minute, so
+	// a tenant that always holds one worker shows one minute.
+	Worked time.Duration
+	Why    Why
+}
+
+// A TierStatus sums up the tenants of a tier.
+type TierStatus struct {
+	Tier      string
+	Load      Load
+	Tenants   int // with messages
+	Throttled int // that wait for WhyRate or WhyRetryRate
+	// Superseded counts the messages that gave way under latest wins, since
+	// the store was created.
+	Superseded int64
+}
+
+// Load is the work that a tenant or tier has in the queue.
+type Load struct {
+	Backlog  int           // messages waiting, but for those in the failure queue
+	Retrying int           // messages in the failure queue
+	Running  int           // leases
+	Oldest   time.Duration // since the oldest waiting message was accepted
+}
+
+// Why is the reason that a tenant's messages wait.
+type Why string
+
+// The reasons for waiting.
+const (
+	WhyIdle      Why = "idle"          // nothing waits
+	WhyPaused    Why = "paused"        // by an operator
+	WhyInFlight  Why = "in_flight_cap" // it holds MaxInFlight workers
+	WhyRate      Why = "rate"          // it has no token for a first attempt
+	WhyRetryRate Why = "retry_rate"    // a retry is due and it has no token for one
+	WhyKey       Why = "key"           // an earlier message with the same key has not finished
+	WhyBackoff   Why = "backoff"       // its retries are not due yet
+	WhyBatch     Why = "batch"         // a batch is filling
+	WhyWorkers   Why = "workers_busy"  // it could start, given a worker
+)

@@ -1,0 +1,142 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// A Queue keeps each tenant's messages and chooses who goes next, since only
+// the store can do that atomically for many processes. A call may cost a round
+// trip, so each takes or returns many items. The Queue's own clock decides
+// rates, due times and the end of leases.
+//
+// A call that applies only some of its items returns a [*PartialError]. After
+// any other error, or a refusal for a cause other than [ErrBacklogFull] or
+// [ErrLeaseLost], the caller cannot know whether an item was applied.
+type Queue interface {
+	// Enqueue adds messages to their tenants' queues, in order.
+	Enqueue(ctx context.Context, entries []Entry) error
+
+	// Claim leases the work that should start next. It does not wait.
+	Claim(ctx context.Context, req ClaimRequest) (Claim, error)
+	// Watch calls wake whenever Claim may have more to give than it last said,
+	// until ctx ends. It rides out outages. wake must not block or call the
+	// Queue.
+	Watch(ctx context.Context, wake func())
+	// Renew extends leases by the TTL that they were claimed with.
+	Renew(ctx context.Context, renewals []Renewal) error
+	// Settle ends leases, each in one atomic step. It is safe to repeat.
+	Settle(ctx context.Context, settlements []Settlement) error
+
+	// Outdated names the tenants whose plans are due a refresh.
+	Outdated(ctx context.Context, q PlanQuery) (PlanPage, error)
+	// SetPlans replaces the stored plans that are older than the given ones.
+	// It passes over tenants that the Queue does not know.
+	SetPlans(ctx context.Context, plans []TenantPlan) error
+}
+
+var (
+	// ErrBacklogFull refuses a message whose tenant is at its MaxBacklog.
+	ErrBacklogFull = errors.New("store: the tenant's backlog is full")
+	// ErrLeaseLost refuses a lease that has run out or was settled before.
+	ErrLeaseLost = errors.New("store: the lease is lost")
+)
+
+// An Entry is a message on its way into a [Queue].
+type Entry struct {
+	Message Message
+	// Plan is the tenant's plan. The Queue adopts it unless its own is as new.
+	Plan *Plan
+	// LatestWins merges the message with a waiting one of the same tenant and
+	// key that also has this mark. The higher Stamp survives, or on a tie the
+	// later message, in the earlier one's place.
+	LatestWins bool
+}
+
+// A ClaimRequest says how much work a dispatcher has room for.
+type ClaimRequest struct {
+	// Leases is the most to return.
+	Leases int
+	// Slow is the most to return that are marked Slow. Past it, only quick or
+	// quiet tenants start; such a start is charged to the tier alone.
+	Slow int
+	// TTL is how long a lease lasts unless it is renewed.
+	TTL time.Duration
+	// Batch is the most messages in one lease; zero means one. A tenant with
+	// too few waits up to BatchWait for more.
+	Batch     int
+	BatchWait time.Duration
+}
+
+// A Claim is the answer to a [ClaimRequest].
+type Claim struct {
+	Leases []Lease // in the order in which to start them
+	// Next is how soon time alone may bring more work. Zero means never.
+	Next time.Duration
+}
+
+// A Lease is the right to run messages of one tenant on one worker.
+type Lease struct {
+	ID   string // opaque
+	Tier string
+	// Slow is set unless the tenant is known to be quick or the lease was given
+	// past the request's Slow.
+	Slow bool
+	// Deliveries holds at least one message, and no key twice.
+	Deliveries []Delivery
+}
+
+// A Delivery is a leased message and its history.
+type Delivery struct {
+	Message Message
+	Waited  time.Duration // since it was accepted or, for a retry, fell due
+	Age     time.Duration // since its first attempt
+	// Crashes counts the leases on it that ran out. From SuspectAfter on, the
+	// message has a lease to itself, which is the last of its Claim, and a
+	// crash counts only if the lease was renewed as Alone.
+	Crashes int
+}
+
+// SuspectAfter is the number of crashes that makes a message a suspect. One
+// proves nothing: workers are killed for many reasons.
+const SuspectAfter = 2
+
+// A Renewal extends one lease.
+type Renewal struct {
+	Lease string
+	// Worked is the worker time so far. What passes the estimate is charged.
+	Worked time.Duration
+	// Alone says that the dispatcher runs nothing beside this lease.
+	Alone bool
+}
+
+// A Settlement ends one lease.
+type Settlement struct {
+	Lease  string
+	Worked time.Duration
+	// Unstarted hands the lease back as if it had never been claimed: its
+	// tokens are refunded and Results is ignored.
+	Unstarted bool
+	// Results has one result for each delivery, or is nil if all are Done.
+	Results []Result
+}
+
+// A Result says what becomes of one leased message.
+type Result struct {
+	Outcome       Outcome
+	Wait          time.Duration // for Retry and Postpone
+	Reason, Error string        // for Fail
+}
+
+// An Outcome is a move of a leased message.
+type Outcome uint8
+
+// The outcomes. Done and Fail free the message's key; the others keep it.
+const (
+	Done     Outcome = iota // delete it
+	Retry                   // to the failure queue, as its next attempt
+	Postpone                // to the failure queue, as the same attempt
+	Release                 // back to where it was, as the same attempt
+	Fail                    // to the final failures
+)
