@@ -33,7 +33,7 @@ type TenantPage struct {
 // A TenantStatus says what a tenant has in the queue and why it waits.
 type TenantStatus struct {
 	Tenant string
-	Plan   Plan // as the store has it; zero if the tenant has only been paused
+	Plan   Plan // as the store has it; zero if it has none yet
 	Load   Load
 	// Worked is recent worker time. It fades by a factor of e each minute, so
 	// a tenant that always holds one worker shows one minute.
@@ -67,6 +67,7 @@ type Why string
 const (
 	WhyIdle      Why = "idle"          // nothing waits
 	WhyPaused    Why = "paused"        // by an operator
+	WhyLookup    Why = "lookup"        // its plan has not been looked up yet
 	WhyInFlight  Why = "in_flight_cap" // it holds MaxInFlight workers
 	WhyRate      Why = "rate"          // it has no token for a first attempt
 	WhyRetryRate Why = "retry_rate"    // a retry is due and it has no token for one

@@ -46,7 +46,9 @@ var (
 // An Entry is a message on its way into a [Queue].
 type Entry struct {
 	Message Message
-	// Plan is the tenant's plan. The Queue adopts it unless its own is as new.
+	// Plan is the tenant's plan, which the Queue adopts unless its own is as
+	// new, or nil if it is not known yet. A tenant without a plan starts
+	// nothing, and is Outdated as if its plan had been looked up.
 	Plan *Plan
 	// LatestWins merges the message with a waiting one of the same tenant and
 	// key that also has this mark. The higher Stamp survives, or on a tie the

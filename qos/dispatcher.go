@@ -1,0 +1,200 @@
+package qos
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/fairlane/fairlane/internal/stamp"
+	"github.com/fairlane/fairlane/retry"
+	"github.com/fairlane/fairlane/store"
+)
+
+// A Message is one unit of a tenant's work.
+type Message = store.Message
+
+// A Handler does a message's work. It steers what follows a failure through
+// the error it returns: see [retry.Because], [retry.Permanent], [retry.After],
+// [retry.Postpone] and [Unavailable]. It should return soon after its context
+// ends, for nothing else can stop it.
+type Handler func(context.Context, Message) error
+
+// A BatchHandler does the work of several messages of one tenant, no two with
+// the same key. It returns one error for each message, in order, or nil if all
+// succeeded.
+type BatchHandler func(context.Context, []Message) []error
+
+// Config configures a [Dispatcher].
+type Config struct {
+	// Store and Plans are required.
+	Store store.Queue
+	Plans *Plans
+
+	// Retry defaults to five retries, from one second apart up to a minute.
+	Retry retry.Policy
+	// Sink takes final failures. Without one, or if it refuses, they stay in
+	// the store until an operator redrives or discards them.
+	Sink retry.Sink
+
+	// Workers is how many handlers run at once. It defaults to 16.
+	Workers int
+	// Headroom is how many of them a backlog of slow messages may not take. It
+	// defaults to one in eight, rounded down. With NoLimit, it may take all.
+	Headroom int
+
+	// Timeout ends a handler's context. It defaults to 30 minutes, and may be
+	// NoLimit.
+	Timeout time.Duration
+	// Grace is how long handlers may go on after Run's context has ended,
+	// before theirs end too. It defaults to 5 seconds.
+	Grace time.Duration
+	// Lease is how long the work of a dead process waits before others take it
+	// up. It defaults to 6 seconds. A live process renews its leases.
+	Lease time.Duration
+
+	// LatestWins makes Enqueue merge a message with a waiting one of the same
+	// tenant and key. The higher Stamp survives, or on a tie the later message,
+	// in the earlier one's place. A running message is never replaced. Use it
+	// only if each message stands for the whole state of its resource.
+	LatestWins bool
+	// MaxBody is the largest body that Enqueue accepts, by default 256 KiB.
+	MaxBody int
+
+	Hooks Hooks
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
+// A Dispatcher queues messages by tenant and shares its workers among them.
+// Any number of dispatchers may share a store, and one that is never run
+// serves to enqueue. It is safe for concurrent use.
+type Dispatcher struct {
+	cfg     Config
+	engine  *retry.Engine
+	running atomic.Bool
+
+	stamps   stamp.Source
+	idPrefix string
+	// noLookups is until when, by Plans.now, Enqueue leaves lookups to Run.
+	noLookups atomic.Int64
+	unplanned signal // Enqueue has stored a tenant without a plan
+}
+
+// NewDispatcher returns a dispatcher, or an error that names the field that is
+// wrong. It starts nothing.
+func NewDispatcher(cfg Config) (*Dispatcher, error) {
+	cfg.Workers = cmp.Or(cfg.Workers, 16)
+	cfg.Headroom = cmp.Or(cfg.Headroom, cfg.Workers/8)
+	cfg.Timeout = cmp.Or(cfg.Timeout, 30*time.Minute)
+	cfg.Grace = cmp.Or(cfg.Grace, 5*time.Second)
+	cfg.Lease = cmp.Or(cfg.Lease, 6*time.Second)
+	cfg.MaxBody = cmp.Or(cfg.MaxBody, 256<<10)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	if err := cfg.check(); err != nil {
+		return nil, fmt.Errorf("qos: %w", err)
+	}
+	cfg.Headroom = max(cfg.Headroom, 0)
+	engine, err := retry.New(retry.Config{Policy: cfg.Retry})
+	if err != nil {
+		return nil, fmt.Errorf("qos: Config.Retry: %w", err)
+	}
+	return &Dispatcher{cfg: cfg, engine: engine, idPrefix: rand.Text()[:7], unplanned: newSignal()}, nil
+}
+
+const minLease = 100 * time.Millisecond
+
+func (cfg Config) check() error {
+	switch {
+	case cfg.Store == nil:
+		return errors.New("Config.Store is required")
+	case cfg.Plans == nil:
+		return errors.New("Config.Plans is required")
+	case cfg.Workers < 0:
+		return fmt.Errorf("Config.Workers is negative: %d", cfg.Workers)
+	case cfg.Headroom < NoLimit || cfg.Headroom >= cfg.Workers:
+		return fmt.Errorf("Config.Headroom must be NoLimit or below Workers (%d), not %d", cfg.Workers, cfg.Headroom)
+	case cfg.Timeout < NoLimit:
+		return fmt.Errorf("Config.Timeout is negative: %v", cfg.Timeout)
+	case cfg.Grace < 0:
+		return fmt.Errorf("Config.Grace is negative: %v", cfg.Grace)
+	case cfg.Lease < minLease:
+		return fmt.Errorf("Config.Lease must be at least %v, not %v", minLease, cfg.Lease)
+	case cfg.MaxBody < 0:
+		return fmt.Errorf("Config.MaxBody is negative: %d", cfg.MaxBody)
+	}
+	return nil
+}
+
+// Run hands messages to h until ctx ends. It then starts nothing more, gives
+// running handlers Config.Grace to finish, ends their contexts, and waits for
+// them. A message whose handler was cut short goes back to its queue with no
+// attempt used.
+//
+// Run rides out outages of the store. It returns nil after a clean shutdown,
+// and an error if the store is of a later version or could not be told how the
+// last messages ended. A dispatcher has one Run or RunBatch at a time.
+func (d *Dispatcher) Run(ctx context.Context, h Handler) error {
+	if h == nil {
+		return errors.New("qos: Run needs a handler")
+	}
+	return d.run(ctx, BatchConfig{Size: 1}, func(ctx context.Context, batch []store.Delivery) []error {
+		if err := h(ctx, batch[0].Message); err != nil {
+			return []error{err}
+		}
+		return nil
+	})
+}
+
+// BatchConfig says how [Dispatcher.RunBatch] fills a batch.
+type BatchConfig struct {
+	// Size is the most messages in a batch, from 1 to 5,000.
+	Size int
+	// Wait is the longest that a message waits for its batch to fill. With
+	// zero, a batch is whatever is there when a worker comes free.
+	Wait time.Duration
+}
+
+const maxBatch = 5000
+
+// RunBatch is like Run, but hands h several messages of one tenant at a time.
+// A batch takes one worker, counts once towards MaxInFlight, is charged its
+// real time, and spends one token for each message. Only the messages that
+// failed are retried.
+func (d *Dispatcher) RunBatch(ctx context.Context, cfg BatchConfig, h BatchHandler) error {
+	switch {
+	case h == nil:
+		return errors.New("qos: RunBatch needs a handler")
+	case cfg.Size < 1 || cfg.Size > maxBatch:
+		return fmt.Errorf("qos: BatchConfig.Size must be from 1 to %d, not %d", maxBatch, cfg.Size)
+	case cfg.Wait < 0:
+		return fmt.Errorf("qos: BatchConfig.Wait is negative: %v", cfg.Wait)
+	}
+	return d.run(ctx, cfg, func(ctx context.Context, batch []store.Delivery) []error {
+		msgs := make([]Message, len(batch))
+		for i := range batch {
+			msgs[i] = batch[i].Message
+		}
+		errs := h(ctx, msgs)
+		if len(errs) != 0 && len(errs) != len(batch) {
+			return failAll(batch, fmt.Errorf("qos: the handler gave %d answers for %d messages", len(errs), len(batch)))
+		}
+		return errs
+	})
+}
+
+// A signal wakes one goroutine. Raising it twice is the same as once.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}

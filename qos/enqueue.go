@@ -1,0 +1,218 @@
+package qos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/fairlane/fairlane/store"
+)
+
+// A PartialError is the error of an Enqueue that refused some messages. Those
+// that it does not list were accepted.
+type PartialError = store.PartialError
+
+// The causes for which Enqueue refuses a message for good. Any other is the
+// store's, and worth another try.
+var (
+	ErrNoTenant    = errors.New("qos: the message has no Tenant")
+	ErrTooLarge    = errors.New("qos: too large")
+	ErrBacklogFull = store.ErrBacklogFull
+)
+
+const (
+	maxName   = 256 // of a tenant, tier or kind, and a message's ID
+	maxKey    = 1024
+	maxHeader = 64 << 10
+
+	// Enqueue waits no longer than lookupPatience for Lookup, since its caller
+	// is likely to have other tenants' messages in hand.
+	lookupPatience = 250 * time.Millisecond
+	// lookupWidth is how many lookups one Enqueue or refresh makes at once.
+	lookupWidth = 16
+)
+
+// Enqueue adds messages to their tenants' queues, in order. When it returns
+// nil the store has them all, and the caller may reuse their bodies.
+//
+// A [*PartialError] says which messages were refused and why. After any other
+// error, or a refusal whose cause is the store's, the messages may have been
+// stored: to enqueue them again is safe, but may run them twice.
+//
+// Tenant, Kind and ID may have 256 bytes, Key 1,024, Header 64 KiB in all, and
+// Body Config.MaxBody.
+func (d *Dispatcher) Enqueue(ctx context.Context, msgs ...Message) error {
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("qos: enqueue: %w", err)
+	}
+	var refused []store.Refusal
+	entries := make([]store.Entry, 0, len(msgs))
+	for i := range msgs {
+		if err := d.checkMessage(&msgs[i]); err != nil {
+			refused = append(refused, store.Refusal{Index: i, Err: err})
+		} else {
+			entries = append(entries, store.Entry{Message: msgs[i], LatestWins: d.cfg.LatestWins})
+		}
+	}
+	if len(entries) > 0 {
+		planned := d.attachPlans(ctx, entries)
+		d.identify(entries)
+		err := d.cfg.Store.Enqueue(ctx, entries)
+		if !planned {
+			d.unplanned.raise()
+		}
+		if err != nil {
+			if len(refused) == 0 && !errors.As(err, new(*PartialError)) {
+				return fmt.Errorf("qos: enqueue: %w", err)
+			}
+			refused = mergeRefusals(len(msgs), refused, err)
+		}
+	}
+	if len(refused) == 0 {
+		return nil
+	}
+	d.reportRefusals(msgs, refused)
+	return fmt.Errorf("qos: enqueue: %w", &PartialError{Refused: refused})
+}
+
+func (d *Dispatcher) checkMessage(m *Message) error {
+	header := 0
+	for name, value := range m.Header {
+		header += len(name) + len(value) + 1
+	}
+	return cmp.Or(
+		checkTenantID(m.Tenant),
+		checkSize("Kind", len(m.Kind), maxName),
+		checkSize("Key", len(m.Key), maxKey),
+		checkSize("ID", len(m.ID), maxName),
+		checkSize("Header", header, maxHeader),
+		checkSize("Body", len(m.Body), d.cfg.MaxBody),
+	)
+}
+
+func checkTenantID(id string) error {
+	if id == "" {
+		return ErrNoTenant
+	}
+	return checkSize("Tenant", len(id), maxName)
+}
+
+func checkSize(field string, size, limit int) error {
+	if size <= limit {
+		return nil
+	}
+	return fmt.Errorf("%w: %s has %d bytes, and the limit is %d", ErrTooLarge, field, size, limit)
+}
+
+// identify gives each message the stamp and ID that it lacks.
+func (d *Dispatcher) identify(entries []store.Entry) {
+	first := d.stamps.Next(len(entries))
+	for i := range entries {
+		m, stamp := &entries[i].Message, first+store.Stamp(i)
+		m.Stamp = cmp.Or(m.Stamp, stamp)
+		if m.ID == "" {
+			id := append(make([]byte, 0, 24), d.idPrefix...)
+			m.ID = string(strconv.AppendUint(id, uint64(stamp), 32))
+		}
+	}
+}
+
+// attachPlans gives each entry its tenant's plan, and reports whether all have
+// one. The rest wait in the store until a running dispatcher has looked them up.
+func (d *Dispatcher) attachPlans(ctx context.Context, entries []store.Entry) (all bool) {
+	plans := d.cfg.Plans
+	s := plans.current.Load()
+	var due map[string]*store.Plan
+	for i := range entries {
+		e := &entries[i]
+		r, ask := plans.peek(s, e.Message.Tenant)
+		if r != nil {
+			e.Plan = &r.stored
+		}
+		if ask || r == nil {
+			if due == nil {
+				due = map[string]*store.Plan{}
+			}
+			due[e.Message.Tenant] = nil
+		}
+	}
+	if due == nil {
+		return true
+	}
+	if plans.now() >= time.Duration(d.noLookups.Load()) {
+		d.lookUp(ctx, s, due)
+	}
+	all = true
+	for i := range entries {
+		e := &entries[i]
+		e.Plan = cmp.Or(due[e.Message.Tenant], e.Plan)
+		all = all && e.Plan != nil
+	}
+	return all
+}
+
+// lookUp fills in the plans that it can get within lookupPatience.
+func (d *Dispatcher) lookUp(ctx context.Context, s *snapshot, due map[string]*store.Plan) {
+	patient, cancel := context.WithTimeout(ctx, lookupPatience)
+	defer cancel()
+	var mu sync.Mutex
+	d.cfg.Plans.resolveEach(patient, s, slices.Collect(maps.Keys(due)), s.cfg.LookupTTL, func(tenant string, r *resolved, _ error) {
+		mu.Lock()
+		defer mu.Unlock()
+		due[tenant] = &r.stored
+	})
+	if patient.Err() != nil && ctx.Err() == nil {
+		d.noLookups.Store(int64(d.cfg.Plans.now() + lookupPause))
+	}
+}
+
+// mergeRefusals adds the store's error, which counts only the valid messages,
+// to the refusals of the invalid ones.
+func mergeRefusals(n int, invalid []store.Refusal, storeErr error) []store.Refusal {
+	valid := make([]int, 0, n)
+	for i, rest := 0, invalid; i < n; i++ {
+		if len(rest) > 0 && rest[0].Index == i {
+			rest = rest[1:]
+		} else {
+			valid = append(valid, i)
+		}
+	}
+	all := invalid
+	for _, r := range refusals(storeErr, len(valid)) {
+		all = append(all, store.Refusal{Index: valid[r.Index], Err: r.Err})
+	}
+	slices.SortFunc(all, func(a, b store.Refusal) int { return a.Index - b.Index })
+	return all
+}
+
+// refusals lists the items that a store's call of n did not apply.
+func refusals(err error, n int) []store.Refusal {
+	if err == nil {
+		return nil
+	}
+	if partial, ok := errors.AsType[*PartialError](err); ok {
+		return partial.Refused
+	}
+	all := make([]store.Refusal, n)
+	for i := range all {
+		all[i] = store.Refusal{Index: i, Err: err}
+	}
+	return all
+}
+
+func (d *Dispatcher) reportRefusals(msgs []Message, refused []store.Refusal) {
+	if d.cfg.Hooks.Refused == nil {
+		return
+	}
+	for _, r := range refused {
+		if errors.Is(r.Err, ErrBacklogFull) || errors.Is(r.Err, ErrTooLarge) || errors.Is(r.Err, ErrNoTenant) {
+			d.cfg.Hooks.Refused(msgs[r.Index], r.Err)
+		}
+	}
+}

@@ -1,0 +1,42 @@
+package qos
+
+import "time"
+
+// Hooks tell the host what a dispatcher does. Each may be nil. They are called
+// concurrently, on the goroutines that do the work, and must be quick.
+type Hooks struct {
+	// Attempted is called for each message after its handler has returned, and
+	// before the store is told.
+	Attempted func(Report)
+	// Refused is called for each message that Enqueue refuses for good: it is
+	// invalid, or its tenant's backlog is full.
+	Refused func(Message, error)
+}
+
+// A Report says how one attempt at a message went.
+type Report struct {
+	Message Message
+	Tier    string
+	Outcome Outcome
+	// Reason and Err say why the attempt failed.
+	Reason string
+	Err    error
+
+	Waited time.Duration // from Enqueue or, for a retry, from when it fell due
+	Worked time.Duration // by the handler, on the whole batch
+	Batch  int           // how many messages the handler was given
+}
+
+// An Outcome is how an attempt ended.
+type Outcome string
+
+// The outcomes. The last four use up no attempt.
+const (
+	OutcomeDone        Outcome = "done"
+	OutcomeRetried     Outcome = "retried"
+	OutcomeFinal       Outcome = "final"
+	OutcomePostponed   Outcome = "postponed"
+	OutcomeUnavailable Outcome = "unavailable" // the backend is down
+	OutcomeInterrupted Outcome = "interrupted" // by a shutdown
+	OutcomeLost        Outcome = "lost"        // its lease ran out, so it will run again
+)

@@ -1,0 +1,77 @@
+package qos
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/fairlane/fairlane/store"
+)
+
+// A job is a lease in a dispatcher's hands. The pool's lock guards its fields,
+// but for lease and ctx. Times are by run.now.
+type job struct {
+	lease   *store.Lease
+	claimed time.Duration
+	started time.Duration
+	expires time.Duration // a little before the store's lease does
+
+	probe bool // it tests whether the backend is up again
+	// suspect is set until the job has been cleared to start, and solo for as
+	// long as nothing may be claimed beside it.
+	suspect, solo bool
+
+	ctx jobContext
+}
+
+// maxCrashes ends a message. The last of them happened when it ran alone.
+const maxCrashes = store.SuspectAfter + 1
+
+// A jobContext is a handler's context. The timer and channel behind it cost
+// more than the rest of a dispatch, so they are made when first asked for.
+type jobContext struct {
+	base     context.Context
+	deadline time.Time // zero if there is none
+
+	mu     sync.Mutex
+	cause  error
+	inner  context.Context
+	cancel func(error)
+}
+
+func (c *jobContext) Deadline() (time.Time, bool) { return c.deadline, !c.deadline.IsZero() }
+func (c *jobContext) Done() <-chan struct{}       { return c.get().Done() }
+func (c *jobContext) Err() error                  { return c.get().Err() }
+func (c *jobContext) Value(key any) any           { return c.get().Value(key) }
+func (c *jobContext) String() string              { return "qos handler context" }
+
+func (c *jobContext) get() context.Context {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.inner != nil {
+		return c.inner
+	}
+	inner, cancel := context.WithCancelCause(c.base)
+	c.inner, c.cancel = inner, cancel
+	switch {
+	case c.cause != nil:
+		cancel(c.cause)
+	case !c.deadline.IsZero():
+		timed, stop := context.WithDeadline(inner, c.deadline)
+		c.inner, c.cancel = timed, func(cause error) { cancel(cause); stop() }
+	}
+	return c.inner
+}
+
+// end ends the context, and returns the cause that ended it first.
+func (c *jobContext) end(cause error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cause == nil {
+		c.cause = cause
+		if c.cancel != nil {
+			c.cancel(cause)
+		}
+	}
+	return c.cause
+}

@@ -1,0 +1,54 @@
+package qos
+
+import (
+	"errors"
+	"time"
+)
+
+// Unavailable marks err as saying that the backend as a whole is down, and not
+// that anything is wrong with the message. The message goes back to its place
+// in its queue with no attempt used. The dispatcher stops starting work, and
+// probes with one message or batch at a time, from 100 ms up to 5 s apart,
+// until a handler says anything else.
+//
+// Do not use it for what only some messages or tenants suffer: it stops all of
+// them. It returns nil if err is nil.
+func Unavailable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &unavailableError{err}
+}
+
+type unavailableError struct{ error }
+
+func (e *unavailableError) Unwrap() error { return e.error }
+
+func isUnavailable(err error) bool { return errors.As(err, new(*unavailableError)) }
+
+const (
+	firstProbeWait = 100 * time.Millisecond
+	maxProbeWait   = 5 * time.Second
+)
+
+// An outage tracks whether the backend is down.
+type outage struct {
+	cause   error // nil while the backend is up
+	wait    time.Duration
+	probeAt time.Duration
+}
+
+func (o *outage) active() bool { return o.cause != nil }
+
+// observe takes in the end of a job; cause is nil unless it found the backend
+// down. During an outage only probes count, as the others began before it.
+func (o *outage) observe(now time.Duration, probe bool, cause error) {
+	switch {
+	case o.active() && !probe:
+	case cause == nil:
+		*o = outage{}
+	default:
+		o.cause, o.wait = cause, min(max(2*o.wait, firstProbeWait), maxProbeWait)
+		o.probeAt = now + o.wait
+	}
+}

@@ -1,0 +1,273 @@
+package qos
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/fairlane/fairlane/store"
+)
+
+const (
+	// maxAhead caps the messages claimed ahead of free workers.
+	maxAhead = 1024
+	// aheadPatience is how long a job claimed ahead may wait for a worker
+	// before it is handed back for another process to run.
+	aheadPatience = 10 * time.Millisecond
+	// soloPatience is how long a suspect waits for the other handlers to end.
+	// It then runs beside them, and a crash is not held against it.
+	soloPatience = 10 * time.Second
+)
+
+// A pool holds a run's jobs, from their claim to their settlement. It makes the
+// decisions that are local to a process, and does no I/O.
+type pool struct {
+	slowLimit int    // Workers − Headroom
+	changed   signal // wakes the feeder
+
+	mu        sync.Mutex
+	startable sync.Cond // wakes workers
+	waiting   []*job    // in the order in which to start them
+	running   []*job    // by worker; nil if it is free
+	finished  []store.Settlement
+	stopped   bool
+	outage    outage
+
+	busy, slowBusy, slowWaiting int
+	// How long jobs take, and those marked slow.
+	usual, usualSlow average
+}
+
+func newPool(workers, headroom int) *pool {
+	p := &pool{slowLimit: workers - headroom, changed: newSignal(), running: make([]*job, workers)}
+	p.startable.L = &p.mu
+	return p
+}
+
+// add takes in newly claimed jobs.
+func (p *pool) add(jobs []job) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i := range jobs {
+		p.waiting = append(p.waiting, &jobs[i])
+		if jobs[i].lease.Slow {
+			p.slowWaiting++
+		}
+	}
+	if len(jobs) > 0 {
+		p.startable.Signal() // each worker that finds a job wakes the next
+	}
+}
+
+// An ending is what a worker has to say about the job that it ran.
+type ending struct {
+	settlement store.Settlement
+	lost       bool  // there is no lease left to settle
+	down       error // the backend is down
+}
+
+// next ends the worker's job, if it has one, and blocks until it has another.
+// It returns nil once the pool has stopped.
+func (p *pool) next(worker int, end *ending, now func() time.Duration) *job {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t := now()
+	if p.running[worker] != nil {
+		p.finish(worker, end, t)
+	}
+	for !p.stopped {
+		if i := slices.IndexFunc(p.waiting, func(j *job) bool { return p.mayStart(j, t) }); i >= 0 {
+			return p.start(worker, i, t)
+		}
+		p.startable.Wait()
+		t = now()
+	}
+	return nil
+}
+
+func (p *pool) mayStart(j *job, now time.Duration) bool {
+	return !j.suspect && now < j.expires && (j.probe || !p.outage.active()) &&
+		(!j.lease.Slow || p.slowBusy < p.slowLimit)
+}
+
+func (p *pool) start(worker, i int, now time.Duration) *job {
+	j := p.waiting[i]
+	copy(p.waiting[1:], p.waiting[:i]) // i is nearly always 0
+	p.waiting[0], p.waiting = nil, p.waiting[1:]
+	p.running[worker], j.started = j, now
+	p.busy++
+	if j.lease.Slow {
+		p.slowWaiting--
+		p.slowBusy++
+	}
+	if len(p.waiting) > 0 {
+		p.startable.Signal()
+	}
+	return j
+}
+
+func (p *pool) finish(worker int, end *ending, now time.Duration) {
+	j := p.running[worker]
+	p.running[worker] = nil
+	p.busy--
+	p.usual.add(end.settlement.Worked)
+	if j.lease.Slow {
+		p.slowBusy--
+		p.usualSlow.add(end.settlement.Worked)
+	}
+	if !end.lost {
+		p.finished = append(p.finished, end.settlement)
+		p.outage.observe(now, j.probe, end.down)
+	}
+	p.changed.raise()
+}
+
+// collect appends to into the settlements of the jobs that have finished, and
+// of the waiting ones that should be handed back.
+func (p *pool) collect(now time.Duration, into []store.Settlement) []store.Settlement {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	into = append(into, p.finished...)
+	clear(p.finished)
+	p.finished = p.finished[:0]
+	if len(p.waiting) == 0 || !p.stopped && !p.outage.active() && now-p.waiting[0].claimed < aheadPatience {
+		return into
+	}
+	p.waiting = slices.DeleteFunc(p.waiting, func(j *job) bool {
+		if !p.shouldHandBack(j, now) {
+			return false
+		}
+		into = append(into, store.Settlement{Lease: j.lease.ID, Unstarted: true})
+		if j.lease.Slow {
+			p.slowWaiting--
+		}
+		return true
+	})
+	return into
+}
+
+func (p *pool) shouldHandBack(j *job, now time.Duration) bool {
+	switch {
+	case p.stopped, now >= j.expires, p.outage.active() && !j.probe:
+		return true
+	case j.suspect:
+		return false
+	}
+	return now-j.claimed >= aheadPatience && (p.busy == len(p.running) || !p.mayStart(j, now))
+}
+
+// A vacancy says what the feeder should do next.
+type vacancy struct {
+	leases, slow int  // how many to claim
+	probe        bool // the one lease is a probe
+	suspect      *job // to be marked as alone, and then cleared
+	outage       error
+	again        time.Duration // when to look again though nothing happens; zero is never
+	over         bool          // the pool has stopped and is empty
+}
+
+// vacancy works out how much to claim. Beyond its free workers, a pool takes
+// what they will start within window, which hides the store's round trip.
+func (p *pool) vacancy(now, window time.Duration, batch int) vacancy {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	held := p.busy + len(p.waiting)
+	v := vacancy{outage: p.outage.cause}
+	if p.stopped {
+		v.over = held+len(p.finished) == 0
+		return v
+	}
+	if len(p.waiting) > 0 {
+		v.again = now + aheadPatience
+	}
+	if j := p.find(func(j *job) bool { return j.solo }); j != nil {
+		switch {
+		case !j.suspect:
+		case held+len(p.finished) == 1:
+			v.suspect = j
+		case now-j.claimed >= soloPatience:
+			j.suspect, j.solo = false, false
+			p.startable.Signal()
+		}
+		return v
+	}
+	workers := len(p.running)
+	if p.outage.active() {
+		if now < p.outage.probeAt {
+			v.again = sooner(v.again, p.outage.probeAt)
+		} else if held < workers && p.find(func(j *job) bool { return j.probe }) == nil {
+			v.leases, v.slow, v.probe = 1, 1, true
+		}
+		return v
+	}
+	most := maxAhead / batch
+	v.leases = max(workers+p.usual.starts(workers-p.slowBusy, window, most)-held, 0)
+	v.slow = v.leases
+	if p.slowLimit < workers {
+		room := p.slowLimit + p.usualSlow.starts(p.slowLimit, window, most) - p.slowBusy - p.slowWaiting
+		v.slow = min(max(room, 0), v.leases)
+	}
+	return v
+}
+
+// find returns a job that matches, among the running ones and the last claimed.
+// A suspect or a probe is always the last, as nothing is claimed behind it.
+func (p *pool) find(match func(*job) bool) *job {
+	if n := len(p.waiting); n > 0 && match(p.waiting[n-1]) {
+		return p.waiting[n-1]
+	}
+	for _, j := range p.running {
+		if j != nil && match(j) {
+			return j
+		}
+	}
+	return nil
+}
+
+// clear lets a suspect start.
+func (p *pool) clear(j *job) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	j.suspect = false
+	p.startable.Signal()
+}
+
+// stop lets no more jobs start.
+func (p *pool) stop() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stopped = true
+	p.startable.Broadcast()
+	p.changed.raise()
+}
+
+func (p *pool) cancelRunning(cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, j := range p.running {
+		if j != nil {
+			j.ctx.end(cause)
+		}
+	}
+}
+
+// An average is a moving average of durations.
+type average struct {
+	value time.Duration
+	known bool
+}
+
+func (a *average) add(d time.Duration) {
+	if !a.known {
+		a.value, a.known = d, true
+	}
+	a.value += (d - a.value) / 8
+}
+
+// starts is how many jobs of this length workers start in window, up to most.
+func (a *average) starts(workers int, window time.Duration, most int) int {
+	if !a.known {
+		return 0
+	}
+	return int(min(time.Duration(workers)*window/max(a.value, 1), time.Duration(most)))
+}
