@@ -28,16 +28,17 @@ type build struct {
 }
 
 var (
-	// The oldest Redis that we support comes first, so that the use of a newer command fails a test.
+	// The oldest Redis that we support comes first, so that the use of a newer
+	// command fails a test. Version "apt" is whichever the distribution has.
 	redisBuilds = catalog{"redis", "FAIRLANE_REDIS", []build{
-		{"7.0", apt("redis-server=5:7.0.*", "redis-tools=5:7.0.*")},
+		{"7.0", either(apt("redis-server=5:7.0.*", "redis-tools=5:7.0.*"), conda("redis-server=7.0"))},
 		{"8", conda("redis-server=8")},
 		{"valkey", conda("valkey-server")},
 		{"apt", apt("redis-server", "redis-tools")},
 	}}
 	rabbitMQBuilds = catalog{"rabbitmq", "FAIRLANE_RABBITMQ", []build{
 		{"4.2", conda("rabbitmq-server=4.2")},
-		{"3.10", apt("rabbitmq-server=3.10.*", "erlang-base")},
+		{"3.10", either(apt("rabbitmq-server=3.10.*", "erlang-base"), conda("rabbitmq-server=3.10"))},
 		{"apt", apt("rabbitmq-server", "erlang-base")},
 	}}
 	kafkaBuilds      = catalog{"kafka", "", []build{{kafkaVersion, installKafka}}}
@@ -172,6 +173,20 @@ func (c catalog) install(log *slog.Logger, cache string) error {
 func have(program string) bool {
 	_, err := exec.LookPath(program)
 	return err == nil
+}
+
+// either returns an installer that turns to second if first fails.
+func either(first, second func(prefix) error) func(prefix) error {
+	return func(home prefix) error {
+		firstErr := first(home)
+		if firstErr == nil {
+			return nil
+		}
+		if err := errors.Join(os.RemoveAll(string(home)), second(home)); err != nil {
+			return errors.Join(firstErr, err)
+		}
+		return nil
+	}
 }
 
 // conda returns an installer of conda-forge packages.
