@@ -1,0 +1,64 @@
+# docs/development.md describes these targets.
+
+GOLANGCI_VERSION := 2.12.2
+APIDIFF_VERSION  := v0.0.0-20261121134650-e1094eeca1b5
+
+TOOLS    ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fairlane/tools
+GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
+APIDIFF  := $(TOOLS)/apidiff-$(APIDIFF_VERSION)/apidiff
+
+SHELL       := bash
+.SHELLFLAGS := -euo pipefail -c
+
+# PKGS holds patterns relative to this directory. The lab is a module of its
+# own, so its share of them is picked out and run from there.
+LAB       := internal/lab
+PKGS      ?= ./... ./$(LAB)/...
+ROOT_PKGS := $(filter-out ./$(LAB) ./$(LAB)/%,$(PKGS))
+LAB_PKGS  := $(if $(shell find $(LAB) -name '*.go'),$(patsubst ./$(LAB)%,.%,$(filter ./$(LAB) ./$(LAB)/%,$(PKGS))))
+
+# $(call each,COMMAND) runs COMMAND on PKGS in both modules, and fails if either does.
+each = status=0; \
+	$(if $(ROOT_PKGS),$(1) $(ROOT_PKGS) || status=1;) \
+	$(if $(LAB_PKGS),(cd $(LAB) && $(1) $(LAB_PKGS)) || status=1;) \
+	exit $$status
+
+.PHONY: test servers lint vet bench faults apicheck
+
+test: servers
+	@$(call each,go test -race $(ARGS))
+
+# The tests of a server that cannot be had skip, except in CI.
+servers:
+	@go run ./internal/testserver/cmd/install || [ "$${CI:-}" != true ]
+
+lint: $(GOLANGCI)
+	@$(call each,$(GOLANGCI) run $(ARGS))
+
+vet:
+	@$(call each,go vet)
+	@$(call each,go build)
+
+bench faults: servers
+	cd $(LAB) && go run ./cmd/$@ $(ARGS)
+
+# apidiff exits 0 whatever it finds, so its output decides.
+apicheck: $(APIDIFF)
+	$(if $(BASE),,$(error name the commit to compare with: make apicheck BASE=<commit>))
+	@tmp=$$(mktemp -d); trap 'rm -rf "$$tmp"' EXIT; \
+	git archive '$(BASE)' | tar -x -C "$$tmp"; \
+	rm -rf "$$tmp/examples"; \
+	module=$$(go list -m); \
+	(cd "$$tmp" && $(APIDIFF) -m -w base.api "$$module"); \
+	$(APIDIFF) -m -incompatible "$$tmp/base.api" "$$module" >"$$tmp/breaks" 2>"$$tmp/log" || { cat "$$tmp/log"; exit 1; }; \
+	if [ -s "$$tmp/breaks" ]; then echo 'Incompatible with $(BASE):'; cat "$$tmp/breaks"; exit 1; fi; \
+	echo 'Compatible with $(BASE).'
+
+# conda-forge's build arrives in seconds, where compiling takes minutes.
+$(GOLANGCI):
+	{ command -v micromamba >/dev/null && micromamba create --yes --quiet --prefix $(dir $(@D)) \
+		--override-channels --channel conda-forge golangci-lint=$(GOLANGCI_VERSION); } || \
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
+
+$(APIDIFF):
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
