@@ -1,0 +1,73 @@
+package codel
+
+import (
+	"fmt"
+	"time"
+)
+
+// defaultDeliveryLimit is that of a quorum queue on RabbitMQ 4.
+const defaultDeliveryLimit = 20
+
+// Config says when a message is overdue and what becomes of it.
+type Config struct {
+	// Target is the acceptable wait in the buffer. Required.
+	Target time.Duration
+
+	// Interval is how long the wait may stay above Target before the first
+	// nack: the worst usual handling time. Required.
+	Interval time.Duration
+
+	// DeadLetter nacks overdue messages with requeue=false, which sends them to
+	// the queue's dead-letter exchange. If the queue has none, the broker
+	// deletes them. By default they are requeued.
+	DeadLetter bool
+
+	// DeliveryLimit is the delivery limit of a quorum queue; by default 20, as
+	// on RabbitMQ 4. Requeues count towards it and the broker drops a message
+	// past it, so a message that has used a quarter of it is not requeued for
+	// being overdue: it waits for the handler.
+	DeliveryLimit int
+
+	// Hooks report what happens as it happens.
+	Hooks Hooks
+}
+
+func (c Config) withDefaults() (Config, error) {
+	switch {
+	case c.Target <= 0:
+		return c, fmt.Errorf("codel: Target must be positive, got %v", c.Target)
+	case c.Interval <= 0:
+		return c, fmt.Errorf("codel: Interval must be positive, got %v", c.Interval)
+	case c.DeliveryLimit < 0:
+		return c, fmt.Errorf("codel: DeliveryLimit must not be negative, got %d", c.DeliveryLimit)
+	case c.DeliveryLimit == 0:
+		c.DeliveryLimit = defaultDeliveryLimit
+	}
+	return c, nil
+}
+
+// Hooks are for telemetry. Each may be nil. They hold up deliveries while they
+// run, and different hooks may run at the same time.
+type Hooks struct {
+	// Delivered is called when a message has left the buffer for the handler.
+	Delivered func(wait time.Duration)
+
+	// Nacked is called when a message has left the buffer for the broker.
+	Nacked func(reason Reason, wait time.Duration)
+
+	// Window is called when a Consumer's prefetch changes, with zero when it
+	// stops consuming.
+	Window func(prefetch int)
+}
+
+// A Reason says why a message was nacked.
+type Reason string
+
+// Every nack but DeadLettered requeues its message.
+const (
+	Overdue      Reason = "overdue"       // it waited too long
+	DeadLettered Reason = "dead_lettered" // it waited too long, and Config.DeadLetter is set
+	Shrunk       Reason = "shrunk"        // a Consumer's new window has no room for it
+	Stalled      Reason = "stalled"       // all of a Consumer's workers are stuck
+	Shutdown     Reason = "shutdown"      // the context ended
+)

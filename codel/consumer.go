@@ -1,0 +1,203 @@
+package codel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const (
+	firstBackoff = 100 * time.Millisecond
+	maxBackoff   = 5 * time.Second
+
+	// maxRefusals in a row end a Run that was consuming. One is not enough: a
+	// queue's node may still be starting, or our old connection still hold it.
+	maxRefusals = 6
+)
+
+// A Consumer runs a handler on a queue's messages, with a prefetch that follows
+// the measured round trip and handling time. When all its workers are stuck, it
+// stops consuming and gives its buffer to the queue's other consumers. The
+// control law of [Wrap] catches whatever is overdue in between.
+type Consumer struct {
+	cfg     ConsumerConfig
+	rec     *recorder
+	running atomic.Bool
+}
+
+// NewConsumer checks cfg and returns a Consumer. It starts nothing.
+func NewConsumer(cfg ConsumerConfig) (*Consumer, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	return &Consumer{cfg: cfg, rec: &recorder{hooks: cfg.Hooks}}, nil
+}
+
+// Stats returns the current figures. It is safe to call during Run.
+func (c *Consumer) Stats() Stats { return c.rec.snapshot() }
+
+// Run calls h for each message until ctx ends. As in a plain loop, h acks or
+// nacks, and a panic in it ends the program. It should return only when its work
+// is done, since its duration sizes the window.
+//
+// Run returns an error if it cannot start consuming. After that it reconnects
+// for as long as Dial fails, and logs each attempt; it returns an error if Conn
+// closes or the broker keeps refusing, as it does once the queue is deleted. An
+// ack of a message from before a loss fails, and the message comes again.
+//
+// When ctx ends, Run requeues its buffer, lets running handlers finish and
+// returns nil. Their context is cancelled after four fifths of ShutdownTimeout.
+// If a handler or the broker is still stuck when all of it has passed, Run
+// leaves them behind and returns an error that wraps context.DeadlineExceeded.
+func (c *Consumer) Run(ctx context.Context, h func(context.Context, amqp.Delivery)) error {
+	if h == nil {
+		return errors.New("codel: the handler is nil")
+	}
+	if !c.running.CompareAndSwap(false, true) {
+		return errors.New("codel: the Consumer is already running")
+	}
+	defer c.running.Store(false)
+
+	lasting := context.WithoutCancel(ctx)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	deadline, expire := context.WithCancel(lasting)
+	defer expire()
+	handling, interrupt := context.WithCancel(deadline)
+	defer interrupt()
+
+	r := &run{
+		cfg:      &c.cfg,
+		rec:      c.rec,
+		buf:      newBuffer(c.cfg.Config, c.rec),
+		in:       make(chan amqp.Delivery),
+		idle:     make(chan struct{}),
+		deadline: deadline,
+	}
+	r.buf.calls = make(chan func())
+	go r.buf.run(deadline, r.in)
+	go r.work(ctx, handling, h)
+
+	// Calls to the broker take no context, so they are made in a goroutine that can be left.
+	result := make(chan error, 1)
+	go func() {
+		err := r.consume(ctx)
+		stop()
+		<-r.idle
+		expire()
+		<-r.buf.done
+		result <- err
+	}()
+
+	<-ctx.Done()
+	timeout := c.cfg.ShutdownTimeout
+	defer time.AfterFunc(timeout-timeout/5, interrupt).Stop()
+	select {
+	case err := <-result:
+		return err
+	case <-time.After(timeout):
+	}
+	c.rec.window(0)
+	stuck := "the broker has not answered"
+	if n, _, _ := r.meter.activity(); n > 0 {
+		stuck = fmt.Sprintf("%d of %d handlers have not returned", n, c.cfg.Workers)
+	}
+	return fmt.Errorf("codel: shutting down after %v, %s: %w", timeout, stuck, context.DeadlineExceeded)
+}
+
+// run is the part of one call of Run that outlives a connection.
+type run struct {
+	cfg      *ConsumerConfig
+	rec      *recorder
+	buf      *Buffer
+	in       chan amqp.Delivery // feeds buf
+	meter    meter
+	idle     chan struct{}   // closed when the workers have stopped
+	deadline context.Context // ends when Run waits no longer
+}
+
+// work runs the workers until ctx ends.
+func (r *run) work(ctx, handling context.Context, h func(context.Context, amqp.Delivery)) {
+	defer close(r.idle)
+	var workers sync.WaitGroup
+	for range r.cfg.Workers {
+		workers.Go(func() {
+			for ctx.Err() == nil {
+				select {
+				case d, ok := <-r.buf.out:
+					if !ok {
+						return
+					}
+					start := time.Now()
+					r.meter.start(start)
+					h(handling, d)
+					r.meter.finish(start, time.Now())
+				case <-ctx.Done():
+				}
+			}
+		})
+	}
+	<-ctx.Done()
+	// With no one left to take them, all messages would soon be overdue.
+	r.buf.do(func() { r.buf.paused = true })
+	workers.Wait()
+}
+
+// consume runs one session after another until ctx ends or there is no hope.
+func (r *run) consume(ctx context.Context) error {
+	var consumed bool
+	backoff, refusals := firstBackoff, 0
+	for ctx.Err() == nil {
+		s := &session{run: r}
+		err := s.serve(ctx)
+		if ctx.Err() != nil {
+			break
+		}
+		switch {
+		case s.subscriptions > 0:
+			consumed, backoff, refusals = true, firstBackoff, 0
+		case refused(err):
+			refusals++
+		default:
+			refusals = 0
+		}
+		lost := r.cfg.Conn != nil && r.cfg.Conn.IsClosed()
+		if !consumed || lost || refusals == maxRefusals || errors.Is(err, errStream) {
+			return fmt.Errorf("codel: queue %q: %w", r.cfg.Queue, err)
+		}
+
+		wait := backoff/2 + rand.N(backoff/2) //nolint:gosec // Jitter, so that a fleet does not return in step.
+		backoff = min(2*backoff, maxBackoff)
+		r.cfg.Logger.Warn("codel: not consuming; will try again", "error", err, "wait", wait)
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+// refused reports whether the broker was reached and said no.
+func refused(err error) bool {
+	e, ok := errors.AsType[*amqp.Error](err)
+	if !ok {
+		return false
+	}
+	// The client blames the credentials for any handshake that is cut short,
+	// as one is while the broker restarts.
+	if !e.Server {
+		return false
+	}
+	switch e.Code {
+	case amqp.AccessRefused, amqp.NotFound, amqp.ResourceLocked, amqp.PreconditionFailed, amqp.NotAllowed:
+		return true
+	}
+	return false
+}

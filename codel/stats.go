@@ -1,0 +1,91 @@
+package codel
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// recentWaits is how many deliveries the percentiles in Stats cover.
+const recentWaits = 1024
+
+// Stats is a snapshot of a [Buffer] or a [Consumer]. The handler's own acks
+// and nacks are not in it.
+type Stats struct {
+	Buffered     int    // messages waiting now
+	Delivered    uint64 // messages handed to the handler
+	Requeued     uint64 // nacks with requeue, for any Reason
+	DeadLettered uint64 // nacks without
+
+	// How long the last 1,024 delivered messages waited in the buffer.
+	WaitP50, WaitP99, WaitMax time.Duration
+
+	// The rest is zero for a Buffer, whose caller sets the prefetch.
+	Window    int           // the prefetch; zero while not consuming
+	RoundTrip time.Duration // to the broker and back, as last measured
+	Handling  time.Duration // the recent mean time in the handler
+}
+
+// recorder keeps the Stats and calls the Hooks.
+type recorder struct {
+	hooks Hooks
+
+	mu    sync.Mutex
+	stats Stats
+	waits [recentWaits]time.Duration
+}
+
+func (r *recorder) update(change func(*Stats)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.stats)
+}
+
+func (r *recorder) delivered(wait time.Duration) {
+	r.update(func(s *Stats) {
+		r.waits[s.Delivered%recentWaits] = wait
+		s.Delivered++
+		s.Buffered--
+	})
+	if r.hooks.Delivered != nil {
+		r.hooks.Delivered(wait)
+	}
+}
+
+func (r *recorder) nacked(reason Reason, wait time.Duration) {
+	r.update(func(s *Stats) {
+		if reason == DeadLettered {
+			s.DeadLettered++
+		} else {
+			s.Requeued++
+		}
+	})
+	if r.hooks.Nacked != nil {
+		r.hooks.Nacked(reason, wait)
+	}
+}
+
+func (r *recorder) buffered(change int) {
+	r.update(func(s *Stats) { s.Buffered += change })
+}
+
+func (r *recorder) window(prefetch int) {
+	var before int
+	r.update(func(s *Stats) { before, s.Window = s.Window, prefetch })
+	if prefetch != before && r.hooks.Window != nil {
+		r.hooks.Window(prefetch)
+	}
+}
+
+func (r *recorder) snapshot() Stats {
+	r.mu.Lock()
+	s := r.stats
+	waits := slices.Clone(r.waits[:min(s.Delivered, recentWaits)])
+	r.mu.Unlock()
+
+	if n := len(waits); n > 0 {
+		slices.Sort(waits)
+		s.WaitP50, s.WaitP99, s.WaitMax = waits[n/2], waits[n*99/100], waits[n-1]
+	}
+	return s
+}
