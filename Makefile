@@ -37,7 +37,7 @@ lint: $(GOLANGCI)
 
 vet:
 	@$(call each,go vet)
-	@$(call each,go build)
+	@$(call each,go build -o /dev/null)
 
 bench faults: servers
 	cd $(LAB) && go run ./cmd/$@ $(ARGS)

@@ -38,8 +38,8 @@ var (
 	}}
 	rabbitMQBuilds = catalog{"rabbitmq", "FAIRLANE_RABBITMQ", []build{
 		{"4.2", conda("rabbitmq-server=4.2")},
-		{"3.10", either(apt("rabbitmq-server=3.10.*", "erlang-base"), conda("rabbitmq-server=3.10"))},
-		{"apt", apt("rabbitmq-server", "erlang-base")},
+		{"3.10", either(aptRabbitMQ("rabbitmq-server=3.10.*"), conda("rabbitmq-server=3.10"))},
+		{"apt", aptRabbitMQ("rabbitmq-server")},
 	}}
 	kafkaBuilds      = catalog{"kafka", "", []build{{kafkaVersion, installKafka}}}
 	openSearchBuilds = catalog{"opensearch", "", []build{{"3.5", installOpenSearch}}}
@@ -142,7 +142,7 @@ func (c catalog) find() (prefix, error) {
 		}
 	}
 	return "", fmt.Errorf("testserver: %s %s is %w: run `go run ./internal/testserver/cmd/install %[1]s` "+
-		"at the top of the repository, with micromamba or apt-get on PATH", c.server, builds[0].version, ErrNotInstalled)
+		"at the top of the repository (see docs/development.md)", c.server, builds[0].version, ErrNotInstalled)
 }
 
 // install installs the first of the chosen builds that this machine can get.
@@ -253,9 +253,6 @@ func (p prefix) env() []string {
 	env := []string{"PATH=" + strings.Join(append(p.binDirs(), os.Getenv("PATH")), ":")}
 	if libs, _ := filepath.Glob(p.path("usr/lib/*-linux-*")); len(libs) > 0 {
 		env = append(env, "LD_LIBRARY_PATH="+strings.Join(libs, ":"))
-	}
-	if _, err := os.Stat(p.path("usr/lib/erlang")); err == nil {
-		env = append(env, "ERL_ROOTDIR="+p.path("usr/lib/erlang"))
 	}
 	return env
 }

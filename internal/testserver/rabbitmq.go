@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"os/exec"
@@ -96,4 +97,23 @@ func (r *RabbitMQ) ClearMemoryAlarm() error { return r.Ctl("set_vm_memory_high_w
 // Ctl runs rabbitmqctl against the broker.
 func (r *RabbitMQ) Ctl(args ...string) error {
 	return r.wrap(run(command(rabbitMQEnv(r.home, r.process), r.home.bin("rabbitmqctl"), args...)))
+}
+
+// aptRabbitMQ returns an installer of Debian's RabbitMQ. Its Erlang, unless the
+// machine has that already, comes too and must be told where it now lives.
+func aptRabbitMQ(pkg string) func(prefix) error {
+	return func(home prefix) error {
+		if err := apt(pkg)(home); err != nil {
+			return err
+		}
+		root := home.path("usr/lib/erlang")
+		script, err := os.ReadFile(root + "/bin/erl")
+		if errors.Is(err, os.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		script = bytes.ReplaceAll(script, []byte("ROOTDIR=/usr/lib/erlang"), []byte("ROOTDIR='"+root+"'"))
+		return os.WriteFile(root+"/bin/erl", script, 0o755)
+	}
 }
