@@ -1,0 +1,149 @@
+package planfile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"sort"
+	"strconv"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// jsonStart tells JSON from YAML's flow style. The YAML parser cannot stand in
+// for a JSON one: it refuses escaped surrogate pairs, and would take a /* comment */
+// for part of a tenant's id.
+var jsonStart = regexp.MustCompile(`^\s*(/[/*]|\{\s*["/])`)
+
+// readTree parses YAML or JSON into nodes that know their lines.
+func readTree(data []byte) (*yaml.Node, error) {
+	if len(data) > maxSize {
+		return nil, &Error{Err: ErrTooLarge}
+	}
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if jsonStart.Match(data) {
+		return readJSON(data)
+	}
+	in := bytes.NewReader(data)
+	docs, err := readYAML(in)
+	switch {
+	case err != nil:
+		return nil, locate(err, data[:len(data)-in.Len()])
+	case len(docs) == 0:
+		return nil, &Error{Line: 1, Err: errors.New("the file is empty")}
+	case len(docs) > 1:
+		return nil, errorAt(docs[1], "a second YAML document begins here, and a plans file has one")
+	}
+	return docs[0], nil
+}
+
+// readYAML returns the first two documents that are not empty.
+func readYAML(in io.Reader) (docs []*yaml.Node, err error) {
+	for dec := yaml.NewDecoder(in); len(docs) < 2; {
+		var doc yaml.Node
+		if err := dec.Decode(&doc); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if len(doc.Content) > 0 && !isNull(doc.Content[0]) {
+			docs = append(docs, doc.Content[0])
+		}
+	}
+	return docs, nil
+}
+
+var yamlPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+
+// locate finds the line of a YAML syntax error in the text that was read up to
+// it. The parser names the start of the enclosing block, or no line at all, so
+// we look for the fewest lines that give the same error. They are nearly all of
+// those read, and the search works back from there.
+func locate(err error, read []byte) error {
+	var ends []int
+	end := 0
+	for line := range bytes.Lines(read) {
+		end += len(line)
+		ends = append(ends, end)
+	}
+	failsAt := func(line int) bool {
+		_, again := readYAML(bytes.NewReader(read[:ends[line-1]]))
+		return again != nil && again.Error() == err.Error()
+	}
+	bad, step := len(ends), 32
+	for bad > step && failsAt(bad-step) {
+		bad, step = bad-step, 2*step
+	}
+	first := max(bad-step, 0) + 1
+	line := first + sort.Search(bad-first, func(i int) bool { return failsAt(first + i) })
+	if m := yamlPrefix.FindStringSubmatch(err.Error()); m != nil && len(ends) == 1 {
+		named, _ := strconv.Atoi(m[1]) // the lines may end in a bare CR
+		line = max(line, named)
+	}
+	hint := ""
+	if !utf8.Valid(read[:ends[min(line, len(ends))-1]]) {
+		hint = "; save the file as UTF-8"
+	}
+	return &Error{Line: line, Err: fmt.Errorf("invalid YAML: %.200s%s", yamlPrefix.ReplaceAllString(err.Error(), ""), hint)}
+}
+
+func readJSON(data []byte) (*yaml.Node, error) {
+	number := 0
+	for line := range bytes.Lines(data) {
+		if number++; !utf8.Valid(line) { // encoding/json would quietly change the text
+			return nil, &Error{Line: number, Err: errors.New("invalid JSON: save the file as UTF-8")}
+		}
+	}
+	// Only Unmarshal gives the offset of an error from the start of the text.
+	if err, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, &struct{}{})); ok {
+		before := bytes.TrimRight(data[:err.Offset], " \t\r\n")
+		return nil, &Error{Line: 1 + bytes.Count(before, []byte("\n")), Err: fmt.Errorf("invalid JSON: %w", err)}
+	}
+	r := jsonReader{dec: json.NewDecoder(bytes.NewReader(data)), data: data, line: 1}
+	r.dec.UseNumber()
+	return r.node()
+}
+
+type jsonReader struct {
+	dec     *json.Decoder
+	data    []byte
+	line    int
+	counted int64 // the offset up to which lines have been counted
+}
+
+func (r *jsonReader) node() (*yaml.Node, error) {
+	token, err := r.dec.Token()
+	r.line += bytes.Count(r.data[r.counted:r.dec.InputOffset()], []byte("\n"))
+	r.counted = r.dec.InputOffset()
+	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}
+	if err != nil {
+		return nil, errorAt(n, "invalid JSON: %w", err)
+	}
+	switch token {
+	case json.Delim('{'):
+		n.Kind = yaml.MappingNode
+	case json.Delim('['):
+		n.Kind = yaml.SequenceNode
+	case nil:
+		n.Tag, n.Value = "!!null", "null"
+		return n, nil
+	default:
+		n.Value = fmt.Sprint(token)
+		return n, nil
+	}
+	for r.dec.More() {
+		child, err := r.node()
+		if err != nil {
+			return nil, err
+		}
+		n.Content = append(n.Content, child)
+	}
+	if _, err := r.dec.Token(); err != nil {
+		return nil, errorAt(n, "invalid JSON: %w", err)
+	}
+	return n, nil
+}
