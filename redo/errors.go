@@ -1,0 +1,104 @@
+package redo
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/fairlane/fairlane/retry"
+)
+
+// The reasons that this package adds to those of package retry. A failure that
+// is known only by its status has a reason like "http_503".
+const (
+	ReasonTooOld = "too_old" // see ErrTooOld
+	ReasonBusy   = "busy"    // another write held the resource for too long
+	ReasonBehind = "behind"  // a later write to the resource may or may not have succeeded
+)
+
+var (
+	// ErrStale says that the resource already has this stamp or a later one.
+	// Joined with another error it counts for nothing, as the other is a failure.
+	ErrStale = errors.New("redo: the resource already has this write or a later one")
+
+	// ErrTooOld refuses a write that is older than [GuardConfig.Keep]: the
+	// ledger may have forgotten a later write or delete. It is permanent.
+	ErrTooOld = retry.Permanent(retry.Because(ReasonTooOld,
+		errors.New("redo: the write is older than the ledger remembers")))
+)
+
+// A BatchError names the resources of a batch that were not written, each
+// with its cause. To [Fail] and [Guard.ApplyAll], an empty one is no error.
+//
+// It unwraps to its weightiest cause alone. So it is retried if any resource
+// can be, and is [ErrStale] only if all are.
+type BatchError map[string]error
+
+func (e BatchError) Error() string {
+	name, failed := e.weightiest()
+	switch failed {
+	case 0:
+		return "no resource failed"
+	case 1:
+		return fmt.Sprintf("resource %q: %v", name, e[name])
+	}
+	return fmt.Sprintf("resource %q: %v (and %d more)", name, e[name], failed-1)
+}
+
+// Unwrap returns the weightiest cause.
+func (e BatchError) Unwrap() error {
+	name, _ := e.weightiest()
+	return e[name]
+}
+
+func (e BatchError) weightiest() (name string, failed int) {
+	most := noFailure
+	for _, resource := range slices.Sorted(maps.Keys(e)) {
+		w := weigh(e[resource])
+		if w > noFailure {
+			failed++
+		}
+		if w > most {
+			name, most = resource, w
+		}
+	}
+	return name, failed
+}
+
+// A weight ranks errors by how much is lost if they are overlooked.
+type weight int
+
+const (
+	noFailure weight = iota
+	superseded
+	permanent
+	retriable
+)
+
+func weigh(err error) weight {
+	if named, ok := err.(BatchError); ok { //nolint:errorlint // a wrapped one is an error even if empty
+		err = named.Unwrap()
+	}
+	switch {
+	case err == nil:
+		return noFailure
+	case onlyStale(err):
+		return superseded
+	case retry.IsPermanent(err):
+		return permanent
+	}
+	return retriable
+}
+
+// onlyStale is errors.Is(err, ErrStale), but false if err joins that with a
+// real failure.
+func onlyStale(err error) bool {
+	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
+		if joined, ok := cause.(interface{ Unwrap() []error }); ok {
+			parts := joined.Unwrap()
+			return len(parts) > 0 && !slices.ContainsFunc(parts, func(part error) bool { return !onlyStale(part) })
+		}
+	}
+	return errors.Is(err, ErrStale)
+}

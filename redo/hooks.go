@@ -1,0 +1,60 @@
+package redo
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// Hooks tell the host what a [Capture] or [Replayer] does. Any may be nil. They
+// are called concurrently, and should be quick. Package redootel makes hooks
+// for OpenTelemetry.
+type Hooks struct {
+	// Keep may add to the header that is kept with a failed request. ctx is the
+	// request's.
+	Keep func(ctx context.Context, header http.Header)
+	// Start is called before a replay, and may change the replay's header. The
+	// context that it returns, derived from ctx, goes to the handler and to the
+	// one call of Observe that follows.
+	Start func(ctx context.Context, e Event, header http.Header) context.Context
+	// Observe is told each outcome. It is not called for a live request that
+	// succeeds.
+	Observe func(ctx context.Context, e Event)
+}
+
+func (h Hooks) observe(ctx context.Context, e Event) {
+	if h.Observe != nil {
+		h.Observe(ctx, e)
+	}
+}
+
+// An Event is a step in the life of a failed request.
+type Event struct {
+	ID, Tenant, Tier, Method string
+
+	Attempt int // the live request is 1
+	Outcome Outcome
+	Reason  string // of the failure, if there was one
+	Err     error
+
+	// Replayed says that the event ends a replay. Late is then the time from
+	// when it was due to its start, and Took the time that it ran.
+	Replayed   bool
+	Late, Took time.Duration
+}
+
+// An Outcome is what became of a request at one step.
+type Outcome string
+
+// The outcomes.
+const (
+	Kept        Outcome = "kept"        // a live request failed, and the log has it
+	NotKept     Outcome = "not_kept"    // a live request failed, and its client saw that
+	Done        Outcome = "done"        // a replay succeeded
+	Superseded  Outcome = "superseded"  // the handler reported ErrStale
+	Retried     Outcome = "retried"     // a replay failed, and another will follow
+	Final       Outcome = "final"       // it failed for good
+	Throttled   Outcome = "throttled"   // put off, as its tenant is over its retry rate
+	Crowded     Outcome = "crowded"     // put off, as its tenant's workers are busy
+	Interrupted Outcome = "interrupted" // a shutdown or rebalance cut a replay short
+)

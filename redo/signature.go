@@ -1,0 +1,99 @@
+package redo
+
+import (
+	"cmp"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/fairlane/fairlane/store"
+)
+
+const (
+	// replayHeader is "v1.<stamp>.<id in hex>.<HMAC-SHA256 in hex>". It needs no
+	// expiry: sent again, it is the same write with the same stamp.
+	replayHeader = "Fairlane-Replay"
+	// outcomeHeader answers it, in the syntax of a URL's query.
+	outcomeHeader = "Fairlane-Outcome"
+
+	minSecret = 16
+)
+
+var signedShape = regexp.MustCompile(`^v[0-9]+\..*\.[0-9a-f]{64}$`)
+
+// looksSigned reports whether a replayHeader has the shape that a Forwarder, of
+// this version or a later one, gives it.
+func looksSigned(value string) bool { return signedShape.MatchString(value) }
+
+// A signed is what a signature vouches for.
+type signed struct {
+	stamp              Stamp
+	id, method, target string
+	body               []byte
+}
+
+func (s signed) header(secret []byte) string {
+	claims := fmt.Sprintf("v1.%d.%x", s.stamp, s.id)
+	mac := hmac.New(sha256.New, secret)
+	mac.Write(fmt.Appendf(nil, "%s\n%s\n%s\n", claims, s.method, s.target))
+	mac.Write(s.body)
+	return claims + "." + hex.EncodeToString(mac.Sum(nil))
+}
+
+// verify returns s with the stamp and id that the header gives, if one of the
+// secrets signed those for s.
+func (s signed) verify(header string, secrets [][]byte) (signed, error) {
+	parts := strings.SplitN(header, ".", 4)
+	if len(parts) != 4 || parts[0] != "v1" {
+		return s, errors.New("the replay's signature is of an unknown version")
+	}
+	// What does not parse is not written the same way again, and so cannot match.
+	stamp, _ := strconv.ParseInt(parts[1], 10, 64)
+	id, _ := hex.DecodeString(parts[2])
+	s.stamp, s.id = Stamp(stamp), string(id)
+	for _, secret := range secrets {
+		if hmac.Equal([]byte(header), []byte(s.header(secret))) {
+			return s, nil
+		}
+	}
+	return s, errors.New("the replay's signature matches none of the server's CaptureConfig.Secrets")
+}
+
+// formatOutcome returns the outcomeHeader for a replay that ended in err.
+func formatOutcome(err error, request http.Header) string {
+	outcome := [...]Outcome{noFailure: Done, superseded: Superseded, permanent: Final, retriable: Retried}[weigh(err)]
+	values := url.Values{"outcome": {string(outcome)}}
+	if outcome == Final || outcome == Retried {
+		f := flatten(err, request)
+		values.Set("reason", f.Reason)
+		values.Set("error", f.Error[:min(len(f.Error), excerptLimit)]) // proxies limit headers
+		values.Set("wait", f.Wait.String())
+		values.Set("postponed", strconv.FormatBool(f.Postponed))
+	}
+	return values.Encode()
+}
+
+// parseOutcome returns the error that an outcomeHeader tells of.
+func parseOutcome(header string) error {
+	values, _ := url.ParseQuery(header) // damage ends as a failure, which is retried
+	outcome := Outcome(values.Get("outcome"))
+	if outcome == Done {
+		return nil
+	}
+	if outcome == Superseded {
+		return ErrStale
+	}
+	wait, _ := time.ParseDuration(values.Get("wait"))
+	return unflatten(&store.Failure{
+		Reason: values.Get("reason"), Error: cmp.Or(values.Get("error"), "the server gave no cause"),
+		Wait: wait, Permanent: outcome == Final, Postponed: values.Get("postponed") == "true",
+	})
+}
