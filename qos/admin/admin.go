@@ -1,0 +1,238 @@
+// Package admin is the operator's page and JSON API. It says why each tenant
+// waits, pauses tenants, and redrives or discards final failures.
+//
+//	h, err := admin.New(admin.Config{Authorize: authorize, Queue: queue, Plans: plans})
+//	...
+//	mux.Handle("/ops/", h)
+//
+// The handler routes on the end of the path and its links are relative, so it
+// works under any prefix, stripped or not. It keeps no state: any process that
+// can reach the stores may serve it. The page needs no script and no other file.
+//
+// The API takes its parameters from the query or a form body, and refuses one
+// that it does not know:
+//
+//	GET  api/tenants          search, cursor, limit
+//	POST api/tenants/pause    tenant
+//	POST api/tenants/resume   tenant
+//	GET  api/finals           flow, a filter, cursor, limit
+//	GET  api/final            flow, id
+//	GET  api/finals/export    flow, a filter
+//	GET  api/finals/count     flow, a filter
+//	POST api/finals/redrive   flow and id, or the "confirm" that count returned
+//	POST api/finals/discard   the same
+//
+// The flow is "messages" or "requests". A filter is any of tenant, reason, kind,
+// since and before.
+package admin
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+
+	"github.com/fairlane/fairlane/qos"
+	"github.com/fairlane/fairlane/store"
+)
+
+// Access is what a call does.
+type Access string
+
+// The kinds of access.
+const (
+	Read   Access = "read"   // shows tenants and final failures, with their bodies
+	Change Access = "change" // pauses, resumes, redrives or discards
+)
+
+// Config configures a [Handler]. It needs Authorize and at least one store.
+type Config struct {
+	// Authorize is asked about every call. It names the operator for the log of
+	// changes, or refuses with an error, which is logged and not shown.
+	Authorize func(r *http.Request, access Access) (operator string, err error)
+
+	// Queue is the dispatchers' store.
+	Queue store.Inspector
+	// Plans lets the page say which layer each limit came from.
+	Plans *qos.Plans
+	// Messages holds the final failures of the data flow. It defaults to Queue.
+	Messages store.Finals
+	// Requests holds the final failures of package redo: its log.
+	Requests store.Finals
+
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
+// A Handler serves the page and the API. It is safe for concurrent use.
+type Handler struct {
+	cfg     Config
+	flows   []flow
+	origins http.CrossOriginProtection
+}
+
+// New returns a handler, or an error that names the field that is wrong.
+func New(cfg Config) (*Handler, error) {
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	if cfg.Messages == nil {
+		cfg.Messages, _ = cfg.Queue.(store.Finals)
+	}
+	h := &Handler{cfg: cfg}
+	for _, f := range []flow{{"messages", cfg.Messages}, {"requests", cfg.Requests}} {
+		if f.finals != nil {
+			h.flows = append(h.flows, f)
+		}
+	}
+	switch {
+	case cfg.Authorize == nil:
+		return nil, errors.New("admin: Config.Authorize is required")
+	case cfg.Queue == nil && len(h.flows) == 0:
+		return nil, errors.New("admin: one of Config.Queue, Messages and Requests is required")
+	}
+	return h, nil
+}
+
+// A call is one authorized request.
+type call struct {
+	*Handler
+	w        http.ResponseWriter
+	r        *http.Request
+	params   url.Values
+	operator string
+}
+
+type route struct {
+	suffix string
+	access Access
+	serve  func(*call) error
+	params string // those that an API route takes
+}
+
+const filterParams = "flow tenant reason kind since before "
+
+// routes is searched in order, so a suffix comes before its own suffixes.
+var routes = []route{
+	{"/api/tenants", Read, (*call).apiTenants, "search cursor limit"},
+	{"/api/tenants/pause", Change, func(c *call) error { return c.apiPause(true) }, "tenant"},
+	{"/api/tenants/resume", Change, func(c *call) error { return c.apiPause(false) }, "tenant"},
+	{"/api/finals", Read, (*call).apiFinals, filterParams + "cursor limit"},
+	{"/api/final", Read, (*call).apiFinal, "flow id"},
+	{"/api/finals/export", Read, (*call).apiExport, filterParams},
+	{"/api/finals/count", Read, (*call).apiCount, filterParams},
+	{"/api/finals/redrive", Change, func(c *call) error { return c.apiApply(redrive) }, filterParams + "count id"},
+	{"/api/finals/discard", Change, func(c *call) error { return c.apiApply(discard) }, filterParams + "count id"},
+
+	{"/", Read, (*call).tenantsPage, ""},
+	{"/pause", Change, func(c *call) error { return c.pauseForm(true) }, ""},
+	{"/resume", Change, func(c *call) error { return c.pauseForm(false) }, ""},
+	{"/failures", Read, (*call).finalsPage, ""},
+	{"/failure", Read, (*call).finalPage, ""},
+	{"/confirm", Read, (*call).confirmPage, ""},
+	{"/redrive", Change, func(c *call) error { return c.applyForm(redrive) }, ""},
+	{"/discard", Change, func(c *call) error { return c.applyForm(discard) }, ""},
+}
+
+func (rt route) isAPI() bool { return strings.HasPrefix(rt.suffix, "/api/") }
+
+// ServeHTTP implements [http.Handler].
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "same-origin")
+	header.Set("Cache-Control", "no-store")
+
+	// Relative links need the slash that a stripped prefix may have come without.
+	if sent, _, _ := strings.Cut(r.RequestURI, "?"); r.URL.Path == "" && sent != "" && !strings.HasSuffix(sent, "/") {
+		seeOther(w, link("./"+path.Base(sent)+"/", r.URL.Query()))
+		return
+	}
+	for _, rt := range routes {
+		if strings.HasSuffix("/"+r.URL.Path, rt.suffix) {
+			c := &call{Handler: h, w: w, r: r}
+			if err := c.serve(rt); err != nil {
+				c.fail(rt, err)
+			}
+			return
+		}
+	}
+	http.NotFound(w, r)
+}
+
+func (c *call) serve(rt route) (err error) {
+	switch reads := c.r.Method == http.MethodGet || c.r.Method == http.MethodHead; {
+	case rt.access == Read && !reads:
+		c.w.Header().Set("Allow", "GET, HEAD")
+		return refuse(http.StatusMethodNotAllowed, "use GET")
+	case rt.access == Change && c.r.Method != http.MethodPost:
+		c.w.Header().Set("Allow", "POST")
+		return refuse(http.StatusMethodNotAllowed, "a change needs a POST")
+	}
+	if err := c.origins.Check(c.r); err != nil {
+		c.log(slog.LevelWarn, "admin: refused a change from another origin", "route", rt.suffix, "origin", c.r.Header.Get("Origin"))
+		return refuse(http.StatusForbidden, "a change may not come from another origin")
+	}
+	if c.operator, err = c.cfg.Authorize(c.r, rt.access); err != nil {
+		c.log(slog.LevelWarn, "admin: refused a call", "route", rt.suffix, "error", err)
+		return refuse(http.StatusForbidden, "you may not %s this", rt.access)
+	}
+	if err := c.readParams(rt); err != nil {
+		return err
+	}
+	return rt.serve(c)
+}
+
+func (c *call) log(level slog.Level, text string, args ...any) {
+	c.cfg.Logger.With("operator", c.operator, "remote", c.r.RemoteAddr).Log(c.r.Context(), level, text, args...)
+}
+
+// A refusalError is an error that is the caller's to mend.
+type refusalError struct {
+	status int
+	text   string
+}
+
+func (e *refusalError) Error() string { return e.text }
+
+func refuse(status int, format string, args ...any) error {
+	return &refusalError{status, fmt.Sprintf(format, args...)}
+}
+
+func statusOf(err error) int {
+	if refusal, ok := errors.AsType[*refusalError](err); ok {
+		return refusal.status
+	}
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return http.StatusNotFound
+	case errors.Is(err, store.ErrCursor):
+		return http.StatusBadRequest
+	}
+	return http.StatusServiceUnavailable
+}
+
+func (c *call) fail(rt route, err error) {
+	status := statusOf(err)
+	if status == http.StatusServiceUnavailable && c.r.Context().Err() == nil {
+		c.log(slog.LevelError, "admin: the store failed", "route", rt.suffix, "error", err)
+	}
+	if rt.isAPI() {
+		err = c.writeJSON(status, map[string]string{"error": err.Error()})
+	} else {
+		err = c.errorPage(status, err)
+	}
+	if err != nil {
+		http.Error(c.w, err.Error(), status)
+	}
+}
+
+// seeOther leaves the location relative. http.Redirect would resolve it against
+// a path that may have lost its prefix.
+func seeOther(w http.ResponseWriter, location string) {
+	w.Header().Set("Location", location)
+	w.WriteHeader(http.StatusSeeOther)
+}

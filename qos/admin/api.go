@@ -1,0 +1,213 @@
+package admin
+
+import (
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"time"
+	"unicode/utf8"
+
+	"github.com/fairlane/fairlane/store"
+)
+
+type loadJSON struct {
+	Backlog  int   `json:"backlog"`
+	Retrying int   `json:"retrying"`
+	Running  int   `json:"running"`
+	OldestMS int64 `json:"oldest_ms"`
+}
+
+func newLoadJSON(l store.Load) loadJSON {
+	return loadJSON{l.Backlog, l.Retrying, l.Running, l.Oldest.Milliseconds()}
+}
+
+type tenantJSON struct {
+	Tenant      string    `json:"tenant,omitempty"`
+	TenantBytes []byte    `json:"tenant_base64,omitempty"`
+	Tier        string    `json:"tier"`
+	Why         store.Why `json:"why"`
+	loadJSON
+	WorkedMS int64            `json:"worked_ms"`
+	Limits   map[string]limit `json:"limits"`
+}
+
+type tierJSON struct {
+	Tier      string `json:"tier"`
+	Tenants   int    `json:"tenants"`
+	Throttled int    `json:"throttled"`
+	loadJSON
+	Superseded int64 `json:"superseded"`
+}
+
+// finalJSON has the fields of retry.JSONLines, but that id is the store's.
+type finalJSON struct {
+	ID          string            `json:"id"`
+	Time        time.Time         `json:"time"`
+	Message     string            `json:"message_id,omitempty"`
+	MessageRaw  []byte            `json:"message_id_base64,omitempty"`
+	Tenant      string            `json:"tenant,omitempty"`
+	TenantBytes []byte            `json:"tenant_base64,omitempty"`
+	Tier        string            `json:"tier,omitempty"`
+	Kind        string            `json:"kind,omitempty"`
+	KindBytes   []byte            `json:"kind_base64,omitempty"`
+	Key         string            `json:"key,omitempty"`
+	KeyBytes    []byte            `json:"key_base64,omitempty"`
+	Header      map[string]string `json:"header,omitempty"`
+	HeaderBytes map[string][]byte `json:"header_base64,omitempty"`
+	Stamp       store.Stamp       `json:"stamp,omitempty,string"` // a string, as it is past 2^53
+	Reason      string            `json:"reason"`
+	Attempt     int               `json:"attempt"`
+	Error       string            `json:"error"`
+	Body        string            `json:"body,omitempty"`
+	BodyBytes   []byte            `json:"body_base64,omitempty"`
+}
+
+func newFinalJSON(f store.Final) finalJSON {
+	m := f.Message
+	j := finalJSON{
+		ID: f.ID, Time: f.Time.UTC(), Tier: f.Tier, Stamp: m.Stamp, Reason: f.Reason, Attempt: m.Attempt, Error: f.Error,
+		Header: map[string]string{}, HeaderBytes: map[string][]byte{},
+	}
+	j.Message, j.MessageRaw = exactly(m.ID)
+	j.Tenant, j.TenantBytes = exactly(m.Tenant)
+	j.Kind, j.KindBytes = exactly(m.Kind)
+	j.Key, j.KeyBytes = exactly(m.Key)
+	j.Body, j.BodyBytes = exactly(string(m.Body))
+	for name, value := range m.Header {
+		if text, raw := exactly(value); raw == nil {
+			j.Header[name] = text
+		} else {
+			j.HeaderBytes[name] = raw
+		}
+	}
+	return j
+}
+
+// exactly returns s as bytes if a JSON string would change it.
+func exactly(s string) (text string, raw []byte) {
+	if !utf8.ValidString(s) {
+		return "", []byte(s)
+	}
+	return s, nil
+}
+
+func (c *call) writeJSON(status int, v any) error {
+	text, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	c.write(status, "application/json", append(text, '\n'))
+	return nil
+}
+
+func (c *call) write(status int, contentType string, body []byte) {
+	c.w.Header().Set("Content-Type", contentType)
+	c.w.WriteHeader(status)
+	_, _ = c.w.Write(body) // it fails only if there is nobody left to tell
+}
+
+func (c *call) apiTenants() error {
+	list, err := c.tenants(store.DefaultPageSize)
+	if err != nil {
+		return err
+	}
+	answer := struct {
+		Tenants []tenantJSON `json:"tenants"`
+		Total   int          `json:"total"`
+		Next    string       `json:"next,omitempty"`
+		Tiers   []tierJSON   `json:"tiers"`
+	}{[]tenantJSON{}, list.Total, list.Next, []tierJSON{}}
+	for i, t := range list.Tenants {
+		j := tenantJSON{
+			Tier: t.Plan.Tier, Why: t.Why, loadJSON: newLoadJSON(t.Load),
+			WorkedMS: t.Worked.Milliseconds(), Limits: map[string]limit{},
+		}
+		j.Tenant, j.TenantBytes = exactly(t.Tenant)
+		for _, l := range list.Limits[i] {
+			j.Limits[l.Name] = l
+		}
+		answer.Tenants = append(answer.Tenants, j)
+	}
+	for _, t := range list.Tiers {
+		answer.Tiers = append(answer.Tiers, tierJSON{t.Tier, t.Tenants, t.Throttled, newLoadJSON(t.Load), t.Superseded})
+	}
+	return c.writeJSON(http.StatusOK, answer)
+}
+
+func (c *call) apiPause(paused bool) error {
+	if err := c.pause(paused); err != nil {
+		return err
+	}
+	return c.writeJSON(http.StatusOK, map[string]bool{"paused": paused})
+}
+
+func (c *call) apiFinals() error {
+	list, err := c.finals(store.DefaultPageSize)
+	if err != nil {
+		return err
+	}
+	answer := struct {
+		Flow   string      `json:"flow"`
+		Finals []finalJSON `json:"finals"`
+		Total  int         `json:"total"`
+		Next   string      `json:"next,omitempty"`
+	}{list.name, []finalJSON{}, list.Total, list.Next}
+	for _, f := range list.Finals {
+		answer.Finals = append(answer.Finals, newFinalJSON(f))
+	}
+	return c.writeJSON(http.StatusOK, answer)
+}
+
+func (c *call) apiFinal() error {
+	_, f, err := c.final()
+	if err != nil {
+		return err
+	}
+	return c.writeJSON(http.StatusOK, newFinalJSON(f))
+}
+
+func (c *call) apiCount() error {
+	t, err := c.tally()
+	if err != nil {
+		return err
+	}
+	return c.writeJSON(http.StatusOK, struct {
+		Count   int    `json:"count"`
+		Confirm string `json:"confirm"`
+	}{t.count, t.confirmation().Encode()})
+}
+
+func (c *call) apiApply(a action) error {
+	n, err := c.apply(a)
+	if err != nil {
+		return err
+	}
+	return c.writeJSON(http.StatusOK, map[string]int{"count": n})
+}
+
+func (c *call) apiExport() error {
+	s, err := c.selection()
+	if err != nil {
+		return err
+	}
+	begun, lines := false, json.NewEncoder(c.w)
+	err = s.soFar().walk(c.r.Context(), func(finals []store.Final) error {
+		if !begun {
+			c.w.Header().Set("Content-Type", "application/x-ndjson")
+			c.w.Header().Set("Content-Disposition", `attachment; filename="final-`+s.name+`.jsonl"`)
+			begun = true
+		}
+		for _, f := range finals {
+			if err := lines.Encode(newFinalJSON(f)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil && begun {
+		// Only a broken connection keeps a part from passing for the whole.
+		c.log(slog.LevelError, "admin: an export was cut short", "error", err)
+		panic(http.ErrAbortHandler)
+	}
+	return err
+}
