@@ -1,0 +1,32 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// checkEviction refuses a server that may delete our keys when it is full. It
+// asks INFO, which managed services leave open where they hide CONFIG, and
+// passes a server that hides that too.
+func checkEviction(ctx context.Context, client redis.UniversalClient) error {
+	if cluster, ok := client.(*redis.ClusterClient); ok {
+		return cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
+			return checkEviction(ctx, master)
+		})
+	}
+	info := redis.NewInfoCmd(ctx, "info", "memory")
+	if err := client.Process(ctx, info); err != nil {
+		if errors.As(err, new(redis.Error)) {
+			return nil
+		}
+		return explain(err)
+	}
+	if policy := info.Item("Memory", "maxmemory_policy"); policy != "" && policy != "noeviction" {
+		return fmt.Errorf("redisstore: the server's maxmemory-policy is %s, under which it may delete what we store: "+
+			"set maxmemory-policy to noeviction, or use a Redis that is not also a cache", policy)
+	}
+	return nil
+}

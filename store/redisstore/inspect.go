@@ -1,0 +1,96 @@
+package redisstore
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/fairlane/fairlane/internal/status"
+	"github.com/fairlane/fairlane/store"
+)
+
+// Tenants implements [store.Inspector]. It reads every tenant, a thousand to a
+// call, so that dispatch need not keep an index by age.
+func (q *Queue) Tenants(ctx context.Context, query store.TenantQuery) (store.TenantPage, error) {
+	pager, err := status.NewPager(query)
+	if err != nil {
+		return store.TenantPage{}, err
+	}
+	for _, s := range q.shards {
+		if err := q.inspect(ctx, s, pager); err != nil {
+			return store.TenantPage{}, err
+		}
+	}
+	return pager.Page(), nil
+}
+
+func (q *Queue) inspect(ctx context.Context, s *shard, pager *status.Pager) error {
+	reply, err := q.scripts.tiers.Run(ctx, q.client, s.keys, s.header).Text()
+	if err != nil {
+		return explain(err)
+	}
+	r := reader{rest: reply}
+	now := r.time()
+	for r.rest != "" {
+		pager.AddTier(r.text(), int64(r.float()))
+	}
+	seen := map[string]struct{}{} // HSCAN may repeat a field
+	for cursor := uint64(0); ; {
+		var pairs []string
+		if pairs, cursor, err = q.client.HScan(ctx, s.keys[keyTenants], cursor, "", scanSize).Result(); err != nil {
+			return explain(err)
+		}
+		for ; len(pairs) >= 2; pairs = pairs[2:] {
+			before := len(seen)
+			if seen[pairs[0]] = struct{}{}; len(seen) == before {
+				continue
+			}
+			var plan store.Plan
+			t, err := decodeTenant(pairs[0], pairs[1], now, &plan)
+			if err != nil {
+				return err
+			}
+			pager.Add(&t, now)
+		}
+		if cursor == 0 {
+			return nil
+		}
+	}
+}
+
+// decodeTenant reads TENANT_FORMAT of lua/layout.lua. plan is room for its plan.
+func decodeTenant(name, state string, now time.Duration, plan *store.Plan) (status.Tenant, error) {
+	r := reader{rest: state}
+	t := status.Tenant{Name: name, Paused: r.uint(1)&1 == 1}
+	r.take(2 + 4) // tier, era
+	t.First, t.Parked, t.Retrying, t.Running = r.int(4)+r.int(4), r.int(4), r.int(4), r.int(4)
+	r.take(2*4 + 3*6 + 2*8) // from estimate to pending
+	t.RetryDue, t.Since = r.time() <= now, min(r.time(), r.time())
+	tokens, retryTokens, elapsed := r.float(), r.float(), max(now-r.time(), 0).Seconds()
+	r.take(8) // slowUntil
+	t.Worked = status.Faded(r.time(), now-r.time())
+	r.take(8) // startedAt
+	t.Filling = r.time() > now
+	r.take(8)        // timer
+	r.take(r.int(1)) // readyPlace
+	r.take(r.int(1)) // expressPlace
+	raw := r.text()
+	if raw == "" || r.err != nil {
+		return t, r.err
+	}
+	var err error
+	*plan, err = decodePlan(raw)
+	t.Plan = plan
+	t.Token = tokens >= 1 || tokens+elapsed*plan.Rate.PerSecond >= 1
+	t.RetryToken = retryTokens >= 1 || retryTokens+elapsed*plan.RetryRate.PerSecond >= 1
+	return t, err
+}
+
+// Pause implements [store.Inspector].
+func (q *Queue) Pause(ctx context.Context, tenant string, paused bool) error {
+	if len(tenant) > maxText {
+		return fmt.Errorf("redisstore: the tenant has over %d bytes", maxText)
+	}
+	_, err := q.change(ctx, q.shards[q.shardOf(tenant)], q.scripts.pause, nil, tenant, paused)
+	return err
+}

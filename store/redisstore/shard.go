@@ -1,0 +1,67 @@
+package redisstore
+
+import (
+	"fmt"
+	"strconv"
+	"sync/atomic"
+)
+
+// The keys of a shard, in the order that lua/layout.lua expects and describes.
+var keyNames = [...]string{
+	"meta", "tenants", "messages", "ready", "timers", "aside", "held", "latest",
+	"claims", "expiry", "plans", "calls", "finals", "failed",
+}
+
+// The keys that are also read outside scripts.
+const (
+	keyTenants = 1
+	keyPlans   = 10
+	keyFinals  = 12
+	keyFailed  = 13
+)
+
+// A shard is a set of keys in one slot, which holds some of the tenants.
+type shard struct {
+	index  int
+	keys   []string
+	header []byte // every script's first argument
+	merger merger
+	// woken says that the shard may have changed since we last claimed from it.
+	woken atomic.Bool
+}
+
+func newShard(prefix, channel string, index, count int) *shard {
+	s := &shard{index: index, header: appendText(appendUint16(nil, index), channel)}
+	s.merger.sending = make(chan struct{}, 1)
+	tag := hashTag(index, count)
+	for _, name := range keyNames {
+		s.keys = append(s.keys, fmt.Sprintf("%s:queue:{%s}:%s", prefix, tag, name))
+	}
+	return s
+}
+
+// hashTag returns the lowest number whose slot is near the middle of the
+// shard's even part of all slots, so that shards fall evenly on masters. It is
+// part of the stored layout.
+func hashTag(index, count int) string {
+	const slots = 16384
+	middle := (2*index + 1) * slots / (2 * count)
+	for n := 0; ; n++ {
+		tag := strconv.Itoa(n)
+		if slot := int(crc16(tag) % slots); slot >= middle-16 && slot < middle+16 {
+			return tag
+		}
+	}
+}
+
+// crc16 is the checksum from which Redis Cluster derives a key's slot.
+func crc16(s string) uint16 {
+	var crc uint16
+	for _, b := range []byte(s) {
+		crc ^= uint16(b) << 8
+		for range 8 {
+			crc = crc<<1 ^ crc>>15*0x1021
+		}
+	}
+	return crc
+}

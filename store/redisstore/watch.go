@@ -1,0 +1,61 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// pingAfter is how long a subscription may be silent before it is tested.
+const pingAfter = 5 * time.Second
+
+// Watch implements [store.Queue]. It holds one connection for pub/sub.
+func (q *Queue) Watch(ctx context.Context, wake func()) {
+	for ctx.Err() == nil {
+		q.subscribe(ctx, wake)
+		select {
+		case <-time.After(poll):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// subscribe passes on hints until the connection fails or ctx ends.
+func (q *Queue) subscribe(ctx context.Context, wake func()) {
+	sub := q.client.Subscribe(ctx, q.channel)
+	// A read does not end with its context, but does when its connection closes.
+	ctx, cancel := context.WithCancel(ctx)
+	closed := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		defer close(closed)
+		_ = sub.Close() // nothing is lost if it fails
+	})
+	defer func() { cancel(); <-closed }()
+
+	if _, err := sub.ReceiveTimeout(ctx, pingAfter); err != nil {
+		return
+	}
+	for _, s := range q.shards { // for what came before we were listening
+		s.woken.Store(true)
+	}
+	q.watching.Add(1)
+	defer q.watching.Add(-1)
+	wake()
+	for pinged := false; ; {
+		reply, err := sub.ReceiveTimeout(ctx, pingAfter)
+		if err != nil && (pinged || !errors.Is(err, os.ErrDeadlineExceeded) || sub.Ping(ctx) != nil) {
+			return
+		}
+		pinged = err != nil
+		if m, ok := reply.(*redis.Message); ok {
+			if i, err := strconv.Atoi(m.Payload); err == nil && i >= 0 && i < len(q.shards) {
+				q.shards[i].woken.Store(true)
+				wake()
+			}
+		}
+	}
+}
