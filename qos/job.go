@@ -2,6 +2,7 @@ package qos
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -34,7 +35,7 @@ type jobContext struct {
 	deadline time.Time // zero if there is none
 
 	mu     sync.Mutex
-	cause  error
+	ended  endCause
 	inner  context.Context
 	cancel func(error)
 }
@@ -54,8 +55,8 @@ func (c *jobContext) get() context.Context {
 	inner, cancel := context.WithCancelCause(c.base)
 	c.inner, c.cancel = inner, cancel
 	switch {
-	case c.cause != nil:
-		cancel(c.cause)
+	case c.ended != notEnded:
+		cancel(c.ended.err())
 	case !c.deadline.IsZero():
 		timed, stop := context.WithDeadline(inner, c.deadline)
 		c.inner, c.cancel = timed, func(cause error) { cancel(cause); stop() }
@@ -63,15 +64,39 @@ func (c *jobContext) get() context.Context {
 	return c.inner
 }
 
-// end ends the context, and returns the cause that ended it first.
-func (c *jobContext) end(cause error) error {
+// end ends the context, and returns why it was ended first.
+func (c *jobContext) end(why endCause) endCause {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.cause == nil {
-		c.cause = cause
+	if c.ended == notEnded {
+		c.ended = why
 		if c.cancel != nil {
-			c.cancel(cause)
+			c.cancel(why.err())
 		}
 	}
-	return c.cause
+	return c.ended
+}
+
+// An endCause is why the dispatcher ended a handler's context.
+type endCause uint8
+
+const (
+	notEnded endCause = iota
+	returned
+	leaseLost
+	shutDown
+)
+
+var errShutdown = errors.New("qos: the dispatcher is shutting down")
+
+// err is what context.Cause tells the handler.
+func (c endCause) err() error {
+	switch c {
+	case leaseLost:
+		return store.ErrLeaseLost
+	case shutDown:
+		return errShutdown
+	default:
+		return context.Canceled
+	}
 }

@@ -77,7 +77,7 @@ func (p *pool) renewed(jobs []*job, refused []store.Refusal, expires time.Durati
 		}
 		if errors.Is(refused[0].Err, store.ErrLeaseLost) {
 			j.expires = 0
-			j.ctx.end(store.ErrLeaseLost)
+			j.ctx.end(leaseLost)
 		} else {
 			err = refused[0].Err
 		}
@@ -93,7 +93,7 @@ func (p *pool) cancelExpired(now time.Duration) {
 	for _, j := range p.running {
 		if j != nil && now >= j.expires {
 			j.expires = 0
-			j.ctx.end(store.ErrLeaseLost)
+			j.ctx.end(leaseLost)
 		}
 	}
 }

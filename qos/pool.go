@@ -241,12 +241,13 @@ func (p *pool) stop() {
 	p.changed.raise()
 }
 
-func (p *pool) cancelRunning(cause error) {
+// interrupt ends the contexts of all running jobs.
+func (p *pool) interrupt() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, j := range p.running {
 		if j != nil {
-			j.ctx.end(cause)
+			j.ctx.end(shutDown)
 		}
 	}
 }

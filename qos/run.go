@@ -35,8 +35,6 @@ type run struct {
 // A handleFunc returns one error for each delivery, or none.
 type handleFunc func(context.Context, []store.Delivery) []error
 
-var errShutdown = errors.New("qos: the dispatcher is shutting down")
-
 func (d *Dispatcher) run(ctx context.Context, batch BatchConfig, handle handleFunc) error {
 	if !d.running.CompareAndSwap(false, true) {
 		return errors.New("qos: the dispatcher is already running")
@@ -98,7 +96,7 @@ func (r *run) supervise(ctx, held context.Context, endGrace func()) {
 			r.pool.stop()
 			stopping, graceOver = nil, time.After(r.cfg.Grace)
 		case <-graceOver:
-			r.pool.cancelRunning(errShutdown)
+			r.pool.interrupt()
 			endGrace()
 		case <-held.Done():
 			return

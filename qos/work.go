@@ -65,8 +65,8 @@ func failAll(batch []store.Delivery, err error) []error {
 // conclude decides what becomes of each of a job's messages.
 func (r *run) conclude(j *job, errs []error) ending {
 	worked := r.now() - j.started
-	cause := j.ctx.end(context.Canceled)
-	end := ending{settlement: store.Settlement{Lease: j.lease.ID, Worked: worked}, lost: cause == store.ErrLeaseLost}
+	cause := j.ctx.end(returned)
+	end := ending{settlement: store.Settlement{Lease: j.lease.ID, Worked: worked}, lost: cause == leaseLost}
 	if len(errs) == 0 && !end.lost && r.cfg.Hooks.Attempted == nil {
 		return end
 	}
@@ -93,7 +93,7 @@ func (r *run) conclude(j *job, errs []error) ending {
 		case isUnavailable(report.Err):
 			report.Outcome, end.down = OutcomeUnavailable, report.Err
 			end.settlement.Results[i].Outcome = store.Release
-		case cause == errShutdown:
+		case cause == shutDown:
 			report.Outcome = OutcomeInterrupted
 			end.settlement.Results[i].Outcome = store.Release
 		default:

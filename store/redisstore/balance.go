@@ -33,7 +33,9 @@ type balancer struct {
 // A view is what a shard last said.
 type view struct {
 	tiers  []tierLoad
-	weight float64 // zero if nobody is ready
+	weight float64
+	// Whether it has anybody left to start, and anybody quick or quiet.
+	ready, express bool
 	// credit is the worker time, in seconds, that the shard is owed.
 	credit float64
 
@@ -42,17 +44,17 @@ type view struct {
 	abandoned  []byte
 }
 
-// A tierLoad is a tier's ready tenants in one shard.
+// A tierLoad is a tier's tenants in one shard.
 type tierLoad struct {
-	name          string
-	share, weight float64
-	portion       float64 // of the tier's weight over all shards
-	express       bool    // some are quick or quiet
+	name           string
+	share          float64
+	weight         float64 // of those that were ready when the shard was asked
+	portion        float64 // of the tier's weight over all shards
+	ready, express bool
 }
 
-func (v *view) express() bool {
-	return slices.ContainsFunc(v.tiers, func(t tierLoad) bool { return t.express })
-}
+// inPlay reports whether the shard has work, or a debt to work off.
+func (v *view) inPlay() bool { return v.weight > 0 && (v.ready || v.credit < 0) }
 
 // reweigh follows a change of any view.
 func (b *balancer) reweigh() {
@@ -64,32 +66,34 @@ func (b *balancer) reweigh() {
 	}
 	for i := range b.views {
 		v := &b.views[i]
-		v.weight = 0
+		v.weight, v.ready, v.express = 0, false, false
 		for j := range v.tiers {
 			t := &v.tiers[j]
 			// For a tier with nobody ready, the portion of a first tenant.
 			t.portion = max(t.weight, 1) / (totals[t.name] + max(1-t.weight, 0))
 			v.weight += t.share * t.portion * min(t.weight, 1)
+			v.ready, v.express = v.ready || t.ready, v.express || t.express
 		}
 	}
 }
 
 // charge takes worker time from one shard's credit, and spreads it by weight
-// over all that have work. A shard without work neither saves nor owes.
+// over all that are in play. A shard without work saves nothing.
 func (b *balancer) charge(shard int, cost time.Duration) {
 	var weights, credits float64
 	b.views[shard].credit -= cost.Seconds()
 	for i := range b.views {
-		v := &b.views[i]
-		if v.weight == 0 {
-			v.credit = 0
+		if v := &b.views[i]; v.inPlay() {
+			weights, credits = weights+v.weight, credits+v.credit
 		}
-		weights, credits = weights+v.weight, credits+v.credit
 	}
 	for i := range b.views {
-		if v := &b.views[i]; v.weight > 0 {
-			v.credit = min(max(v.credit-credits*v.weight/weights, -maxCredit), maxCredit)
+		v := &b.views[i]
+		if !v.inPlay() {
+			v.credit = 0
+			continue
 		}
+		v.credit = min(max(v.credit-credits*v.weight/weights, -maxCredit), maxCredit*float64(boolByte(v.ready)))
 	}
 }
 
@@ -132,13 +136,18 @@ func (b *balancer) begin(shards []*shard, watching bool) *round {
 func (r *round) next(req store.ClaimRequest) (*ask, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	best, survey, weights := -1, -1, 0.0
+	best, woken, survey, weights := -1, -1, -1, 0.0
 	for i, state := range r.states {
 		v := &r.views[i]
-		if state.spent || !state.stale && (v.weight == 0 || req.Slow <= 0 && !v.express()) {
+		hasWork := v.express || v.ready && req.Slow > 0
+		if state.spent || !state.stale && !hasWork {
 			continue
 		}
-		weights += v.weight
+		if hasWork {
+			weights += v.weight
+		} else if v.credit >= 0 {
+			woken = i
+		}
 		if best < 0 || v.credit > r.views[best].credit {
 			best = i
 		}
@@ -149,13 +158,16 @@ func (r *round) next(req store.ClaimRequest) (*ask, bool) {
 	switch {
 	case best < 0:
 		return nil, false
-	case survey >= 0 && survey != best && r.views[best].weight > 0:
+	case woken >= 0: // it had nothing and owes nothing, so it need not wait for a turn
+		best = woken
+	case survey >= 0 && survey != best:
 		// A VIP may have come to a shard whose old weight would not earn it a turn.
 		best, req.Leases = survey, 0
-	case req.Leases <= divideUpTo && weights > 0:
-		req.Leases = max(int(float64(req.Leases)*r.views[best].weight/weights+0.5), 1)
 	}
 	v := &r.views[best]
+	if req.Leases > 0 && req.Leases <= divideUpTo && weights > 0 && len(r.views) > 1 {
+		req.Leases = max(int(float64(req.Leases)*min(v.weight/weights, 1)+0.5), 1)
+	}
 	a := &ask{shard: r.shards[best], req: req, abandoned: v.abandoned}
 	v.abandoned = nil
 	if len(r.views) > 1 {

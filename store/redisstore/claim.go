@@ -122,7 +122,7 @@ func decodeAnswer(a *ask, summary string, records []string) (answer, error) {
 	now := r.time()
 	ans := answer{next: min(r.time()-now, poll), tiers: make([]tierLoad, r.int(2))}
 	for i := range ans.tiers {
-		ans.tiers[i] = tierLoad{name: r.text(), share: float64(r.int(4)), weight: r.float(), express: r.int(1) == 1}
+		ans.tiers[i] = tierLoad{name: r.text(), share: float64(r.int(4)), weight: r.float(), ready: r.int(1) == 1, express: r.int(1) == 1}
 	}
 	if len(records) == 0 {
 		return ans, r.err

@@ -5,12 +5,14 @@ local TURN_TIME, TURN_LEASES = 250, 64 -- tiny messages start several to a turn
 
 local id, wanted, slowLeft, batch, ttl, batchWait = unpackAt('<c12I4I4I4dd', ARGV[2])
 local records, count = {''}, 0
+local weights = {} -- of each tier's ready tenants, before any was served
 
 local function summarize(claim)
   local next = budget <= 0 and now or min(meta.timerAt, meta.expiryAt)
   local parts = {pack('<ddH', now, next, #tiers)}
   for _, tier in ipairs(tiers) do
-    parts[#parts + 1] = pack('<Hc0I4dB', #tier.name, tier.name, tier.share, tier.weight, min(tier.express, 1))
+    parts[#parts + 1] = pack('<Hc0I4dBB', #tier.name, tier.name, tier.share, weights[tier] or tier.weight,
+      min(tier.ready, 1), min(tier.express, 1))
   end
   for _, turn in ipairs(claim.turns) do
     parts[#parts + 1] = pack('<Hc0HI4BH', #turn[NAME], turn[NAME], turn[TIER], turn[ESTIMATE], turn[SLOW] and 1 or 0, turn[TO])
@@ -112,6 +114,7 @@ for at = 1, #ARGV[3], #id do abandon(sub(ARGV[3], at, at + #id - 1)) end
 reap()
 for _, t in ipairs(touched) do place(t) end
 fireTimers()
+for _, tier in ipairs(tiers) do weights[tier] = tier.weight end
 
 while wanted > 0 and budget > 0 do
   local express = slowLeft <= 0

@@ -45,9 +45,8 @@ local changed = false -- meta must be written
 local news = false    -- idle dispatchers should be woken
 
 for _, tier in ipairs(tiers) do
-  if tier.clock >= ERA then -- its tenants follow as they are loaded
-    tier.era, tier.clock = tier.era + 1, tier.clock - ERA
-  end
+  local eras = floor(tier.clock / ERA) -- its tenants follow as they are loaded
+  tier.era, tier.clock = tier.era + eras, tier.clock - eras * ERA
 end
 
 local function nextSerial()
