@@ -32,6 +32,7 @@ type run struct {
 	msgs   []qos.Message
 	owners []*held
 	stamps stamp.Source
+	links  map[*amqp.Channel]*link
 }
 
 // A held is a delivery that has not been acked.
@@ -43,7 +44,15 @@ type held struct {
 
 func (r *run) forwardAll(in <-chan amqp.Delivery) {
 	for r.ctx.Err() == nil && r.closing == nil {
-		r.forward(r.gather(in))
+		batch := r.gather(in)
+		if len(batch) > 0 {
+			// The broker will deliver these again, so storing them makes duplicates.
+			if err := batch[0].void(); err != nil {
+				r.stop(err)
+				return
+			}
+		}
+		r.forward(batch)
 	}
 }
 
@@ -77,7 +86,7 @@ func (r *run) gather(in <-chan amqp.Delivery) (batch []*held) {
 
 // admit adds a delivery's messages to those that wait for the store.
 func (r *run) admit(d *amqp.Delivery) *held {
-	h := &held{receipt: receipt{channel: d.Acknowledger, tag: d.DeliveryTag}}
+	h := &held{receipt: r.receiptOf(d)}
 	msgs, err := r.decode(d)
 	if err != nil {
 		h.finals = append(h.finals, final(deliveryJob(d), retry.ReasonUnreadable, err))

@@ -67,18 +67,6 @@ func jsonDecoder(read func(object value) ([]qos.Message, error)) Decoder {
 	}
 }
 
-func describe(v value) string {
-	switch {
-	case v.absent():
-		return "null"
-	case v.is('"'):
-		return "a string"
-	case v.is('['):
-		return "an array"
-	}
-	return "a number or a boolean"
-}
-
 // readEach reads an array's elements. A bad one does not cost the others, which
 // may be other tenants', their place in line.
 func readEach(array value, noun string, read func(int, value) ([]qos.Message, error)) (msgs []qos.Message, first error) {
@@ -106,7 +94,7 @@ type extractor struct{ tenant, kind, key, time field }
 
 func newExtractor(f Fields) (e extractor, err error) {
 	var errs [4]error
-	e.tenant, errs[0] = compileTenant("Fields.Tenant", f.Tenant)
+	e.tenant, errs[0] = compileRequired("Fields.Tenant", "tenant", f.Tenant)
 	e.kind, errs[1] = compile("Fields.Kind", "kind", f.Kind)
 	e.key, errs[2] = compile("Fields.Key", "key", f.Key)
 	e.time, errs[3] = compile("Fields.Time", "time", f.Time)
@@ -115,10 +103,10 @@ func newExtractor(f Fields) (e extractor, err error) {
 
 func (e *extractor) message(v value) (qos.Message, error) {
 	var errs [4]error
-	m := qos.Message{Body: v}
-	m.Tenant, errs[0] = e.tenant.read(v, nil)
-	m.Kind, errs[1] = e.kind.read(v, nil)
-	m.Key, errs[2] = e.key.read(v, nil)
-	m.Stamp, errs[3] = e.time.stamp(v)
+	m, s := qos.Message{Body: v}, scope{object: v, root: v}
+	m.Tenant, errs[0] = e.tenant.read(s)
+	m.Kind, errs[1] = e.kind.read(s)
+	m.Key, errs[2] = e.key.read(s)
+	m.Stamp, errs[3] = e.time.stamp(s)
 	return m, cmp.Or(errs[:]...)
 }

@@ -39,9 +39,9 @@ var (
 	// ErrClosed is the error of a Run whose deliveries stopped coming: the
 	// connection or channel closed, or the broker cancelled the consumer.
 	ErrClosed = errors.New("listener: the delivery channel is closed")
-	// ErrPartlyRead, wrapped in a Decoder's error, says that the messages that
-	// came with the error are good. They are enqueued, and the delivery also goes
-	// to the sink.
+	// ErrPartlyRead is wrapped in a Decoder's error to say that the messages that
+	// came with it are good. They are enqueued, and the delivery also goes to the
+	// sink.
 	ErrPartlyRead = errors.New("partly read")
 )
 
@@ -103,7 +103,12 @@ func Run(ctx context.Context, in <-chan amqp.Delivery, cfg Config) error {
 		cfg.Headers = traceHeaders
 	}
 
-	r := &run{cfg: cfg, acks: make(chan []receipt, 4), parking: make(chan *held, maxParking)}
+	r := &run{
+		cfg:     cfg,
+		acks:    make(chan []receipt, 4),
+		parking: make(chan *held, maxParking),
+		links:   map[*amqp.Channel]*link{},
+	}
 	var endCalls context.CancelFunc
 	r.ctx, r.stop = context.WithCancelCause(ctx)
 	r.calls, endCalls = context.WithCancel(context.WithoutCancel(ctx))
@@ -133,9 +138,13 @@ func Run(ctx context.Context, in <-chan amqp.Delivery, cfg Config) error {
 		r.closing.Stop()
 	}
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // a shutdown that was asked for is no error
+		return nil
 	}
-	return cmp.Or(context.Cause(r.ctx), ErrClosed)
+	err := context.Cause(r.ctx)
+	for _, l := range r.links {
+		err = cmp.Or(err, l.broken())
+	}
+	return cmp.Or(err, ErrClosed)
 }
 
 func (cfg Config) check() error {

@@ -44,8 +44,8 @@ func (o *outage) wait(err error, waiting receipt) (again bool) {
 	case <-time.After(pause):
 	case <-r.ctx.Done():
 	}
-	if waiting.void() {
-		r.stop(fmt.Errorf("%w, while the %s was failing: %w", ErrClosed, o.what, err))
+	if closed := waiting.void(); closed != nil {
+		r.stop(fmt.Errorf("%w, while the %s was failing: %w", closed, o.what, err))
 	}
 	return r.ctx.Err() == nil
 }

@@ -63,9 +63,9 @@ func compile(name, what, source string) (field, error) {
 	return f, nil
 }
 
-// compileTenant is compile for a field that no message can do without.
-func compileTenant(name, source string) (field, error) {
-	f, err := compile(name, "tenant", source)
+// compileRequired is compile for a field that no message can do without.
+func compileRequired(name, what, source string) (field, error) {
+	f, err := compile(name, what, source)
 	if err == nil && (source == "" || f.optional) {
 		err = fmt.Errorf("listener: %s is required", name)
 	}
@@ -75,11 +75,18 @@ func compileTenant(name, source string) (field, error) {
 // escapePart keeps a/b + c apart from a + b/c.
 var escapePart = strings.NewReplacer("%", "%25", "/", "%2F")
 
-// read returns the field's text. A member that v lacks is looked for in base.
-func (f field) read(v, base value) (string, error) {
-	var joined string
-	for i, p := range f.parts {
-		text, err := p.read(v, base)
+// A scope is where paths begin.
+type scope struct {
+	object value
+	base   value // has the members that object lacks
+	root   value // "$"
+}
+
+// read returns the field's text.
+func (f field) read(s scope) (string, error) {
+	var texts []string
+	for _, p := range f.parts {
+		text, err := p.read(s)
 		switch {
 		case err != nil && f.optional && isAbsence(err):
 			return "", nil
@@ -87,26 +94,23 @@ func (f field) read(v, base value) (string, error) {
 			return "", fmt.Errorf("no %s: %w", f.what, err)
 		case len(f.parts) == 1:
 			return text, nil
-		case i > 0:
-			joined += "/"
 		}
-		joined += escapePart.Replace(text)
+		texts = append(texts, escapePart.Replace(text))
 	}
-	return joined, nil
+	return strings.Join(texts, "/"), nil
 }
 
 func isAbsence(err error) bool {
 	return errors.Is(err, errMissing) || errors.Is(err, errNull) || errors.Is(err, errEmpty)
 }
 
-func (p part) read(v, base value) (string, error) {
-	found := p[0].find(v, base)
-	text, err := found.text()
+func (p part) read(s scope) (string, error) {
+	text, err := p[0].find(s).text()
 	if err == nil {
 		return text, nil
 	}
 	if len(p) > 1 && isAbsence(err) {
-		text, next := p[1:].read(v, base)
+		text, next := p[1:].read(s)
 		if next == nil {
 			return text, nil
 		}
@@ -115,9 +119,11 @@ func (p part) read(v, base value) (string, error) {
 	return "", fmt.Errorf("%q %w", strings.Join(p[0], "."), err)
 }
 
-func (p path) find(v, base value) value {
-	if v = v.get(p[0]); v == nil {
-		v = base.get(p[0])
+func (p path) find(s scope) (v value) {
+	if p[0] == "$" {
+		v = s.root
+	} else if v = s.object.get(p[0]); v == nil {
+		v = s.base.get(p[0])
 	}
 	for _, name := range p[1:] {
 		if v.is('[') {
@@ -143,15 +149,19 @@ func element(array value, index string) value {
 }
 
 // stamp reads the field as a time. It is zero if the field reads as nothing.
-func (f field) stamp(v value) (store.Stamp, error) {
-	text, err := f.read(v, nil)
+func (f field) stamp(s scope) (store.Stamp, error) {
+	text, err := f.read(s)
 	if text == "" {
 		return 0, err
 	}
 	return parseStamp(text)
 }
 
-var epochText = regexp.MustCompile(`^([1-9]\d*)(?:\.(\d+))?$`)
+var (
+	epochText = regexp.MustCompile(`^([1-9]\d*)(?:\.(\d+))?$`)
+	// Java often writes a zone as +0100, and PostgreSQL as +01.
+	timeLayouts = []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07"}
+)
 
 // parseStamp reads a time in RFC 3339, or as a count since 1970. From 2001 to
 // 2262 a count has 10 digits in seconds, 13 in milliseconds, 16 in microseconds
@@ -163,8 +173,10 @@ func parseStamp(text string) (store.Stamp, error) {
 				return store.Stamp(n), nil
 			}
 		}
-	} else if t, err := time.Parse(time.RFC3339Nano, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
-		if t.Unix() > 0 && t.Year() < 2262 {
+	}
+	for _, layout := range timeLayouts {
+		t, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1))
+		if err == nil && t.Unix() > 0 && t.Year() < 2262 {
 			return store.Stamp(t.UnixNano()), nil
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -150,4 +151,35 @@ func (v value) text() (string, error) {
 func (v value) String() string {
 	s, _ := v.text()
 	return s
+}
+
+// without returns a copy of an object that lacks the named members.
+func (v value) without(names ...string) value {
+	rest := value("{")
+	for name, member := range v.members() {
+		if !slices.Contains(names, name.String()) {
+			if len(rest) > 1 {
+				rest = append(rest, ',')
+			}
+			rest = append(append(append(rest, name...), ':'), member...)
+		}
+	}
+	return append(rest, '}')
+}
+
+// describe names v's type, for an error.
+func describe(v value) string {
+	switch {
+	case len(v) == 0:
+		return "missing"
+	case v.is('n'):
+		return "null"
+	case v.is('"'):
+		return "a string"
+	case v.is('['):
+		return "an array"
+	case v.is('{'):
+		return "an object"
+	}
+	return "a number or a boolean"
 }

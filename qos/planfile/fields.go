@@ -107,9 +107,15 @@ func (f *fields) number(key string, least, most float64) float64 {
 	return x
 }
 
+// dottedThousands matches 1.000 and 2.500, but not 0.500 or 1.125.
+var dottedThousands = regexp.MustCompile(`^[1-9]\d{0,2}\.\d\d0(\D|$)`)
+
 func (f *fields) rate(key, burstKey string) qos.Rate {
 	var r qos.Rate
 	text, ok := f.text(key)
+	if dottedThousands.MatchString(text) {
+		f.fail(key, "%q is ambiguous: write thousands with no point, or a fraction with no zero at its end", text)
+	}
 	if ok {
 		if err := r.UnmarshalText([]byte(text)); err != nil {
 			f.fail(key, "%s", strings.TrimPrefix(err.Error(), "qos: "))

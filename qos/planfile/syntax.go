@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"sort"
-	"strconv"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -57,38 +57,34 @@ func readYAML(in io.Reader) (docs []*yaml.Node, err error) {
 	return docs, nil
 }
 
-var yamlPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+var yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
 // locate finds the line of a YAML syntax error in the text that was read up to
 // it. The parser names the start of the enclosing block, or no line at all, so
 // we look for the fewest lines that give the same error. They are nearly all of
 // those read, and the search works back from there.
 func locate(err error, read []byte) error {
-	var ends []int
-	end := 0
-	for line := range bytes.Lines(read) {
-		end += len(line)
-		ends = append(ends, end)
-	}
+	lines := slices.Collect(bytes.Lines(read))
 	failsAt := func(line int) bool {
-		_, again := readYAML(bytes.NewReader(read[:ends[line-1]]))
+		_, again := readYAML(bytes.NewReader(bytes.Join(lines[:line], nil)))
 		return again != nil && again.Error() == err.Error()
 	}
-	bad, step := len(ends), 32
+	bad, step := len(lines), 32
 	for bad > step && failsAt(bad-step) {
 		bad, step = bad-step, 2*step
 	}
 	first := max(bad-step, 0) + 1
 	line := first + sort.Search(bad-first, func(i int) bool { return failsAt(first + i) })
-	if m := yamlPrefix.FindStringSubmatch(err.Error()); m != nil && len(ends) == 1 {
-		named, _ := strconv.Atoi(m[1]) // the lines may end in a bare CR
-		line = max(line, named)
-	}
+	cause := yamlPrefix.ReplaceAllString(err.Error(), "")
+	text := bytes.TrimRight(lines[line-1], "\r\n")
 	hint := ""
-	if !utf8.Valid(read[:ends[min(line, len(ends))-1]]) {
+	switch {
+	case !utf8.Valid(text):
 		hint = "; save the file as UTF-8"
+	case line > 1 && bytes.Contains(lines[line-2], []byte("\u00a0")): // it makes one value of both lines
+		hint = fmt.Sprintf("; line %d has a no-break space", line-1)
 	}
-	return &Error{Line: line, Err: fmt.Errorf("invalid YAML: %.200s%s", yamlPrefix.ReplaceAllString(err.Error(), ""), hint)}
+	return &Error{Line: line, Err: fmt.Errorf("invalid YAML: %.200s, in %.80q%s", cause, text, hint)}
 }
 
 func readJSON(data []byte) (*yaml.Node, error) {

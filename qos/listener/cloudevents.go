@@ -1,0 +1,127 @@
+package listener
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/fairlane/fairlane/qos"
+)
+
+// CloudEvents returns a decoder for CloudEvents 1.0: as a JSON object, as a
+// JSON batch, or in binary mode, with attributes in headers whose names begin
+// with "cloudEvents_", "cloudEvents:", "ce-" or "ce_".
+//
+// In every mode the fields are paths in the event's JSON form, such as an
+// extension's name or "data.adminId". Kind defaults to "type", Key to
+// "subject?" and Time to "time?".
+//
+// A message's Body is the event's data, and its Header has the attributes as
+// "ce-id", "ce-source" and so on. Those of a trace keep their plain names.
+func CloudEvents(f Fields) (Decoder, error) {
+	f.Kind, f.Key, f.Time = cmp.Or(f.Kind, "type"), cmp.Or(f.Key, "subject?"), cmp.Or(f.Time, "time?")
+	e, err := newExtractor(f)
+	if err != nil {
+		return nil, err
+	}
+	structured := jsonDecoder(func(event value) ([]qos.Message, error) {
+		data, err := eventData(event)
+		if err != nil {
+			return nil, err
+		}
+		return e.cloudEvent(event, data)
+	})
+	return func(d amqp.Delivery) ([]qos.Message, error) {
+		event := binaryEvent(&d)
+		if event == nil {
+			return structured(d)
+		}
+		msgs, err := e.cloudEvent(event, d.Body)
+		if err != nil {
+			return nil, fmt.Errorf("listener: %w", err)
+		}
+		return msgs, nil
+	}, nil
+}
+
+func (e *extractor) cloudEvent(event value, data []byte) ([]qos.Message, error) {
+	if event.get("specversion").absent() {
+		return nil, errors.New(`not a CloudEvent: it has no "specversion"`)
+	}
+	m, err := e.message(event)
+	if err != nil {
+		return nil, err
+	}
+	m.Body, m.Header = data, map[string]string{}
+	for quoted, member := range event.members() {
+		name := quoted.String()
+		if name == "data" || name == "data_base64" {
+			continue
+		}
+		if !slices.Contains(traceHeaders, name) {
+			name = "ce-" + name
+		}
+		if text := member.String(); text != "" {
+			m.Header[name] = text
+		}
+	}
+	return []qos.Message{m}, nil
+}
+
+// eventData returns the bytes that binary mode would have as its body.
+func eventData(event value) (data []byte, err error) {
+	if encoded := event.get("data_base64"); !encoded.absent() {
+		if err := json.Unmarshal(encoded, &data); err != nil {
+			return nil, fmt.Errorf(`"data_base64": %w`, err)
+		}
+		return data, nil
+	}
+	v, mediaType := event.get("data"), strings.ToLower(event.get("datacontenttype").String())
+	switch {
+	case v.absent():
+		return nil, nil
+	case v.is('"') && mediaType != "" && !strings.Contains(mediaType, "json"):
+		text, err := v.text()
+		if err != nil && !isAbsence(err) {
+			return nil, fmt.Errorf(`"data" %w`, err)
+		}
+		return []byte(text), nil
+	}
+	return v, nil
+}
+
+var eventPrefixes = []string{"cloudevents_", "cloudevents:", "ce-", "ce_"}
+
+// binaryEvent returns the JSON form of an event in binary mode, and otherwise nil.
+func binaryEvent(d *amqp.Delivery) value {
+	if len(d.Headers) == 0 || strings.HasPrefix(strings.ToLower(d.ContentType), "application/cloudevents") {
+		return nil
+	}
+	attributes := map[string]string{}
+	if d.ContentType != "" {
+		attributes["datacontenttype"] = d.ContentType
+	}
+	for _, header := range slices.Sorted(maps.Keys(d.Headers)) {
+		for _, prefix := range eventPrefixes {
+			if name, ok := strings.CutPrefix(strings.ToLower(header), prefix); ok {
+				attributes[name], _ = headerText(d.Headers[header])
+			}
+		}
+	}
+	if attributes["specversion"] == "" {
+		return nil
+	}
+	maps.DeleteFunc(attributes, func(_, text string) bool { return !utf8.ValidString(text) }) // Marshal would change it
+	event, _ := json.Marshal(attributes)                                                      // strings cannot fail
+	if data := trimBody(d.Body); json.Valid(data) {
+		event = slices.Concat(event[:len(event)-1], []byte(`,"data":`), data, []byte("}"))
+	}
+	return event
+}
