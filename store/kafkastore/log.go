@@ -1,0 +1,178 @@
+// Package kafkastore keeps the redo log and its final failures in Kafka.
+//
+//	cfg := kafkastore.Config{Brokers: []string{"127.0.0.1:9092"}}
+//	err := kafkastore.CreateTopics(ctx, cfg) // once, or at every start
+//	...
+//	log, err := kafkastore.NewLog(ctx, cfg)
+//	...
+//	defer log.Close()
+//
+// Records that are due wait in <prefix>.requests, keyed by tenant, so one
+// consumer sees all of a tenant's. The others wait in four delay topics, whose
+// partitions each hold records for a fixed time, so that none waits behind a
+// later one. Final failures stay in the compacted topic <prefix>.finals.
+package kafkastore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/fairlane/fairlane/store"
+)
+
+// maxRecord is the largest record that Append takes. The topics take twice as
+// much, so that any record has room to become a final failure.
+const maxRecord = 1 << 20
+
+var errClosed = errors.New("the log is closed")
+
+// A Log is a [store.Log] and its [store.Finals], in Kafka. It owns its
+// connections.
+type Log struct {
+	cfg      Config
+	logger   *slog.Logger
+	topics   topics
+	producer sarama.SyncProducerContext
+	finals   *finals
+
+	complained atomic.Int64 // the second in which a failed write was last logged
+
+	mu     sync.Mutex
+	calls  sync.WaitGroup  // that use the producer or a client
+	open   context.Context // ends at Close
+	cancel context.CancelFunc
+}
+
+var (
+	_ store.Log    = (*Log)(nil)
+	_ store.Finals = (*Log)(nil)
+)
+
+// NewLog connects to Kafka. Its error names any topic that is missing, or whose
+// settings could lose records.
+func NewLog(ctx context.Context, cfg Config) (*Log, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	l := &Log{cfg: cfg, logger: cfg.Logger, topics: newTopics(cfg)}
+	l.open, l.cancel = context.WithCancel(context.Background())
+	connected := make(chan error)
+	go func() {
+		err := l.connect()
+		select {
+		case connected <- err:
+		case <-ctx.Done():
+			if err == nil {
+				_ = l.Close() // nobody is left to tell
+			}
+		}
+	}()
+	select {
+	case err = <-connected:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("kafkastore: %w", err)
+	}
+	return l, nil
+}
+
+func (l *Log) connect() error {
+	// A connection serves one request at a time, so reading final failures has a
+	// client of its own and delays no Append.
+	client, err := sarama.NewClient(l.cfg.Brokers, l.cfg.client())
+	if err != nil {
+		return fmt.Errorf("connect to %v: %w", l.cfg.Brokers, err)
+	}
+	if err := l.topics.check(client); err != nil {
+		return errors.Join(err, client.Close())
+	}
+	producer, err := sarama.NewSyncProducer(l.cfg.Brokers, l.cfg.producer(l.topics))
+	if err != nil {
+		return errors.Join(fmt.Errorf("start the producer: %w", err), client.Close())
+	}
+	l.producer = producer.(sarama.SyncProducerContext)
+	l.finals = &finals{client: client, topic: l.topics.finals, turn: make(chan struct{}, 1)}
+	return nil
+}
+
+// enter keeps Close from closing anything until l.calls.Done is called.
+func (l *Log) enter() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open.Err() != nil {
+		return errClosed
+	}
+	l.calls.Add(1)
+	return nil
+}
+
+// Close ends any Consume, waits for the calls under way and closes the
+// connections. If Kafka does not answer, it gives up after 15 seconds.
+func (l *Log) Close() error {
+	l.mu.Lock()
+	closed := l.open.Err() != nil
+	l.cancel()
+	l.mu.Unlock()
+	if closed {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	err := await(ctx, func() error {
+		l.calls.Wait()
+		return errors.Join(l.producer.Close(), l.finals.client.Close())
+	})
+	if err != nil {
+		return fmt.Errorf("kafkastore: close: %w", err)
+	}
+	return nil
+}
+
+// await waits for fn, a call of sarama's that takes no context. If ctx ends
+// first, fn is left to its network timeouts.
+func await(ctx context.Context, fn func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- fn() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Append implements [store.Log]. It returns once every in-sync replica has the
+// record, and refuses one of over 1 MiB.
+func (l *Log) Append(ctx context.Context, rec store.Record) error {
+	value := appendRecord(nil, rec)
+	if len(value) > maxRecord {
+		return fmt.Errorf("kafkastore: append: a record of %d bytes is over the limit of %d", len(value), maxRecord)
+	}
+	if err := l.send(ctx, l.topics.route(rec.Message.Tenant, value, rec.Due)); err != nil {
+		return fmt.Errorf("kafkastore: append: %w", err)
+	}
+	return nil
+}
+
+// send writes messages. After an error they may have been written or not.
+func (l *Log) send(ctx context.Context, msgs ...*sarama.ProducerMessage) error {
+	if err := l.enter(); err != nil {
+		return err
+	}
+	defer l.calls.Done()
+	err := l.producer.SendMessagesContext(ctx, msgs)
+	if failed, ok := errors.AsType[sarama.ProducerErrors](err); ok && len(failed) > 0 {
+		return failed[0] // the text of them all is only a count
+	}
+	return err
+}

@@ -1,0 +1,204 @@
+package kafkastore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+const (
+	topicMessageBytes = 2 * maxRecord
+	minRetention      = longestLane + 45*time.Minute
+)
+
+// topics names a log's topics.
+type topics struct {
+	finals   string
+	sets     []topicSet     // the shared one first
+	byTenant map[string]int // into sets
+	units    map[string]time.Duration
+}
+
+// A topicSet is all the topics that a tenant's records wait in.
+type topicSet struct {
+	requests string
+	delays   [len(levels)]string
+}
+
+func newTopics(cfg Config) topics {
+	t := topics{finals: cfg.Prefix + ".finals", byTenant: map[string]int{}, units: map[string]time.Duration{}}
+	add := func(prefix string) {
+		set := topicSet{requests: prefix + ".requests"}
+		for i, level := range levels {
+			set.delays[i] = prefix + ".delay-" + level.name
+			t.units[set.delays[i]] = level.unit
+		}
+		t.sets = append(t.sets, set)
+	}
+	add(cfg.Prefix)
+	names := slices.Compact(slices.Sorted(maps.Values(cfg.Dedicated)))
+	for _, name := range names {
+		add(cfg.Prefix + "." + name)
+	}
+	for tenant, name := range cfg.Dedicated {
+		t.byTenant[tenant] = 1 + slices.Index(names, name)
+	}
+	return t
+}
+
+func (t topics) of(tenant string) *topicSet { return &t.sets[t.byTenant[tenant]] }
+
+func (t topics) requests() []string {
+	var names []string
+	for _, set := range t.sets {
+		names = append(names, set.requests)
+	}
+	return names
+}
+
+func (t topics) delays() []string { return slices.Sorted(maps.Keys(t.units)) }
+
+func (t topics) all() []string { return slices.Concat(t.requests(), t.delays(), []string{t.finals}) }
+
+// CreateTopics creates those of the log's topics that do not exist, and waits
+// until they can be used. It changes none that exists.
+func CreateTopics(ctx context.Context, cfg Config) error {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return err
+	}
+	if err := await(ctx, func() error { return createTopics(ctx, cfg) }); err != nil {
+		return fmt.Errorf("kafkastore: %w", err)
+	}
+	return nil
+}
+
+func createTopics(ctx context.Context, cfg Config) error {
+	settings := cfg.client()
+	settings.Metadata.Full = true // or it learns of no broker until it asks for a topic
+	admin, err := sarama.NewClusterAdmin(cfg.Brokers, settings)
+	if err != nil {
+		return fmt.Errorf("connect to %v: %w", cfg.Brokers, err)
+	}
+	defer admin.Close()
+	if cfg.Replicas == 0 {
+		brokers, _, err := admin.DescribeCluster()
+		if err != nil {
+			return fmt.Errorf("count the brokers: %w", err)
+		}
+		cfg.Replicas = min(len(brokers), 3)
+	}
+	t := newTopics(cfg)
+	for _, name := range t.all() {
+		err := admin.CreateTopic(name, t.detail(name, cfg), false)
+		if err != nil && !errors.Is(err, sarama.ErrTopicAlreadyExists) {
+			return fmt.Errorf("create topic %s: %w", name, err)
+		}
+	}
+	for deadline := time.Now().Add(30 * time.Second); ; sleep(ctx, 50*time.Millisecond) {
+		if err = t.exist(admin); err == nil || ctx.Err() != nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func (t topics) detail(name string, cfg Config) *sarama.TopicDetail {
+	d := &sarama.TopicDetail{
+		NumPartitions: int32(cfg.Partitions), ReplicationFactor: int16(cfg.Replicas),
+		ConfigEntries: map[string]*string{
+			"cleanup.policy":      new("delete"),
+			"retention.ms":        new(strconv.FormatInt(cfg.Retention.Milliseconds(), 10)),
+			"retention.bytes":     new("-1"),
+			"max.message.bytes":   new(strconv.Itoa(topicMessageBytes)),
+			"min.insync.replicas": new(strconv.Itoa(min(cfg.Replicas/2+1, max(cfg.Replicas-1, 1)))),
+
+			"unclean.leader.election.enable": new("false"),
+		},
+	}
+	switch {
+	case t.units[name] > 0:
+		d.NumPartitions = lanes
+	case name == t.finals:
+		d.NumPartitions = 1
+		d.ConfigEntries["cleanup.policy"] = new("compact")
+		d.ConfigEntries["retention.ms"] = new("-1")
+		d.ConfigEntries["delete.retention.ms"] = new(strconv.FormatInt((24 * indexLife).Milliseconds(), 10))
+	}
+	return d
+}
+
+// exist returns an error that names the topics that are missing.
+func (t topics) exist(admin sarama.ClusterAdmin) error {
+	found, err := admin.DescribeTopics(t.all())
+	if err != nil {
+		return fmt.Errorf("describe the topics: %w", err)
+	}
+	var missing []string
+	for _, topic := range found {
+		switch {
+		case errors.Is(topic.Err, sarama.ErrUnknownTopicOrPartition):
+			missing = append(missing, topic.Name)
+		case !errors.Is(topic.Err, sarama.ErrNoError):
+			return fmt.Errorf("topic %s: %w", topic.Name, topic.Err)
+		case t.units[topic.Name] > 0 && len(topic.Partitions) < lanes:
+			return fmt.Errorf("topic %s has %d partitions, and needs %d", topic.Name, len(topic.Partitions), lanes)
+		}
+	}
+	if len(missing) > 0 {
+		slices.Sort(missing)
+		return fmt.Errorf("missing topics %v: create them with kafkastore.CreateTopics", missing)
+	}
+	return nil
+}
+
+// check refuses topics that are missing or would lose records.
+func (t topics) check(client sarama.Client) error {
+	admin, err := sarama.NewClusterAdminFromClient(client) // closing it would close the client
+	if err != nil {
+		return fmt.Errorf("reach the cluster: %w", err)
+	}
+	if err := t.exist(admin); err != nil {
+		return err
+	}
+	var resources []*sarama.ConfigResource
+	for _, name := range t.all() {
+		resources = append(resources, &sarama.ConfigResource{
+			Type: sarama.TopicResource, Name: name, ConfigNames: []string{"cleanup.policy", "max.message.bytes", "retention.ms"},
+		})
+	}
+	described, err := admin.DescribeConfigs(resources, sarama.DescribeConfigsOptions{})
+	if err != nil {
+		return fmt.Errorf("describe the topics' settings: %w", err)
+	}
+	for _, topic := range described {
+		// A client that may not describe a topic gets no settings, and has to trust them.
+		for _, setting := range topic.Configs {
+			if want := t.want(topic.Name, setting); want != "" {
+				return fmt.Errorf("topic %s has %s=%s, and needs %s", topic.Name, setting.Name, setting.Value, want)
+			}
+		}
+	}
+	return nil
+}
+
+// want says what a topic's setting should be, if it is not good.
+func (t topics) want(topic string, setting sarama.ConfigEntry) string {
+	number, _ := strconv.ParseInt(setting.Value, 10, 64)
+	switch final := topic == t.finals; {
+	case setting.Name == "cleanup.policy" && final && setting.Value != "compact":
+		return "compact"
+	case setting.Name == "cleanup.policy" && !final && setting.Value != "delete":
+		return "delete" // compaction would keep one record for each tenant
+	case setting.Name == "max.message.bytes" && number < topicMessageBytes:
+		return "at least " + strconv.Itoa(topicMessageBytes)
+	case setting.Name == "retention.ms" && !final && number >= 0 && number < minRetention.Milliseconds():
+		return "at least " + strconv.FormatInt(minRetention.Milliseconds(), 10)
+	}
+	return ""
+}
