@@ -117,7 +117,7 @@ func (l *Log) deliver(ctx context.Context, msg *sarama.ConsumerMessage,
 	case err != nil:
 		return err
 	case verdict.Again != nil:
-		return l.requeue(ctx, *verdict.Again, appendRecord(nil, *verdict.Again))
+		return l.requeue(ctx, *verdict.Again, encodeRecord(*verdict.Again))
 	case verdict.Final != nil:
 		return l.fail(ctx, finalindex.ID(rec), storedFinal{Final: *verdict.Final})
 	}
@@ -129,7 +129,7 @@ func (l *Log) requeue(ctx context.Context, rec store.Record, value []byte) error
 }
 
 func (l *Log) fail(ctx context.Context, id string, f storedFinal) error {
-	value := appendFinal(nil, f)
+	value := encodeFinal(f)
 	return l.persist(ctx, func() *sarama.ProducerMessage {
 		return &sarama.ProducerMessage{Topic: l.topics.finals, Key: sarama.StringEncoder(id), Value: sarama.ByteEncoder(value)}
 	})

@@ -85,7 +85,7 @@ func (l *Log) Redrive(ctx context.Context, ids ...string) (int, error) {
 			value := f.Message.Body
 			if !f.raw {
 				f.Message.Attempt = 1
-				value = appendRecord(nil, store.Record{Message: f.Message, Began: time.Now()})
+				value = encodeRecord(store.Record{Message: f.Message, Began: time.Now()})
 			}
 			msgs[i] = l.topics.route(f.Message.Tenant, value, time.Time{})
 		}

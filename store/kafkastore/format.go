@@ -49,8 +49,8 @@ func appendMessage(b []byte, m store.Message) []byte {
 	return appendString(appendString(b, head), m.Body)
 }
 
-func appendRecord(b []byte, rec store.Record) []byte {
-	b = append(append(b, recordMagic...), version)
+func encodeRecord(rec store.Record) []byte {
+	b := append([]byte(recordMagic), version)
 	b = appendTime(appendTime(b, rec.Due), rec.Began)
 	f := rec.Failure
 	if f == nil {
@@ -90,8 +90,8 @@ type storedFinal struct {
 	raw bool
 }
 
-func appendFinal(b []byte, f storedFinal) []byte {
-	b = appendTime(append(append(b, finalMagic...), version), f.Time)
+func encodeFinal(f storedFinal) []byte {
+	b := appendTime(append([]byte(finalMagic), version), f.Time)
 	var raw int64
 	if f.raw {
 		raw = 1

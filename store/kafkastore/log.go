@@ -154,7 +154,7 @@ func await(ctx context.Context, fn func() error) error {
 // Append implements [store.Log]. It returns once every in-sync replica has the
 // record, and refuses one of over 1 MiB.
 func (l *Log) Append(ctx context.Context, rec store.Record) error {
-	value := appendRecord(nil, rec)
+	value := encodeRecord(rec)
 	if len(value) > maxRecord {
 		return fmt.Errorf("kafkastore: append: a record of %d bytes is over the limit of %d", len(value), maxRecord)
 	}

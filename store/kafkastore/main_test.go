@@ -73,7 +73,7 @@ func fill(tb testing.TB, log *Log, n int, record func(int) store.Record) {
 	var msgs []*sarama.ProducerMessage
 	for i := range n {
 		rec := record(i)
-		msgs = append(msgs, log.topics.route(rec.Message.Tenant, appendRecord(nil, rec), rec.Due))
+		msgs = append(msgs, log.topics.route(rec.Message.Tenant, encodeRecord(rec), rec.Due))
 		if len(msgs) == 5000 || i == n-1 {
 			require.NoError(tb, log.send(tb.Context(), msgs...))
 			msgs = nil

@@ -1,0 +1,77 @@
+package redo_test
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fairlane/fairlane/redo"
+)
+
+type nowhere http.Header
+
+func (w nowhere) Header() http.Header       { return http.Header(w) }
+func (nowhere) Write(p []byte) (int, error) { return len(p), nil }
+func (nowhere) WriteHeader(int)             {}
+
+// BenchmarkCapture serves a successful PUT of 1 KiB without Capture and with it.
+func BenchmarkCapture(b *testing.B) {
+	answer, buffer := []byte(`{"ok":true}`), make([]byte, 2048)
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.ReadFull(r.Body, buffer)
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = w.Write(answer)
+	})
+	for name, h := range map[string]http.Handler{"without": handler, "with": newCapture(b, redo.CaptureConfig{Log: newSpyLog()}).Wrap(handler)} {
+		b.Run(name, func(b *testing.B) {
+			body := bytes.NewReader(make([]byte, 1024))
+			r, w := httptest.NewRequest(http.MethodPut, "/resources/1", body), nowhere{}
+			r.Header.Set("Content-Type", "application/json")
+			b.ReportAllocs()
+			for b.Loop() {
+				_, _ = body.Seek(0, io.SeekStart)
+				h.ServeHTTP(w, r)
+			}
+		})
+	}
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) { return len(p), nil }
+
+func TestMemoryIsBoundedByTheLimitTimesTheRequestsInFlight(t *testing.T) {
+	const inFlight, limit, upload = 20, 900 << 10, 20 << 20
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	var read, served sync.WaitGroup
+	measured := make(chan struct{})
+	api := newCapture(t, redo.CaptureConfig{Log: newSpyLog()}).Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(w, r.Body)
+		read.Done()
+		<-measured
+	}))
+	before := heap()
+	read.Add(inFlight)
+	for range inFlight {
+		served.Go(func() {
+			api.ServeHTTP(nowhere{}, httptest.NewRequest(http.MethodPut, "/", io.LimitReader(zeros{}, upload)))
+		})
+	}
+	read.Wait()
+	each := (heap() - before) / inFlight
+	close(measured)
+	served.Wait()
+	t.Logf("%d KiB for each request", each>>10)
+	require.Less(t, each, int64(limit+100<<10))
+}
