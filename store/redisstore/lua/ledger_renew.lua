@@ -1,0 +1,10 @@
+-- Returns 1, or 0 if the hold is lost.
+for _, e in ipairs(entries) do
+  if not e.mine then
+    return 0
+  end
+end
+for _, key in ipairs(KEYS) do
+  save(key, 'until', now + ttl)
+end
+return 1
