@@ -1,0 +1,10 @@
+# The plans in force without -plans. Copy this file to try your own.
+default_tier: trial
+tiers:
+  vip:   {share: 9}
+  trial: {share: 1, rate: 100/s, retry_rate: 20/s}
+tenants:
+  A01: {tier: vip}
+retry:
+  - {reason: timeout, tier: vip, retries: 5, initial: 100ms, max: 1s}
+  - {retries: 2, initial: 200ms}
