@@ -1,0 +1,92 @@
+package qosotel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/fairlane/fairlane/store"
+)
+
+// longestWaiting is how many tenants Observe reports one by one.
+const longestWaiting = 100
+
+// Observe reports the queue's totals by tier at each collection, until the
+// registration is undone. A collection reads every tenant, and every process
+// would report the same figures: one that calls Observe is enough.
+func Observe(queue store.Inspector, cfg Config) (metric.Registration, error) {
+	if queue == nil {
+		return nil, errors.New("qosotel: Observe needs a queue")
+	}
+	cfg = cfg.withDefaults()
+	in := instruments{meter: cfg.MeterProvider.Meter(scope)}
+	var (
+		backlog       = in.count("fairlane.qos.backlog", "{message}", "Messages waiting, but for those in failure queues.")
+		retrying      = in.count("fairlane.qos.retrying", "{message}", "Messages in failure queues.")
+		running       = in.count("fairlane.qos.running", "{lease}", "Messages or batches that workers hold.")
+		tenants       = in.count("fairlane.qos.tenants", "{tenant}", "Tenants with messages.")
+		throttled     = in.count("fairlane.qos.throttled", "{tenant}", "Tenants that wait for their rate or retry rate.")
+		oldest        = in.age("fairlane.qos.oldest_age", "Since the oldest waiting message was accepted.")
+		tenantBacklog = in.count("fairlane.qos.tenant.backlog", "{message}", "A tenant's waiting messages, retries included.")
+		tenantOldest  = in.age("fairlane.qos.tenant.oldest_age", "Since a tenant's oldest waiting message was accepted.")
+	)
+	superseded, err := in.meter.Int64ObservableCounter("fairlane.qos.superseded", metric.WithUnit("{message}"),
+		metric.WithDescription("Messages that gave way to a later one with the same key."))
+	if in.add(superseded, err); in.err != nil {
+		return nil, fmt.Errorf("qosotel: %w", in.err)
+	}
+
+	registration, err := in.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		page, err := queue.Tenants(ctx, store.TenantQuery{Limit: longestWaiting})
+		if err != nil {
+			return fmt.Errorf("qosotel: %w", err)
+		}
+		for _, t := range page.Tiers {
+			tier := cfg.labels(text(tierKey, t.Tier))
+			o.ObserveInt64(backlog, int64(t.Load.Backlog), tier)
+			o.ObserveInt64(retrying, int64(t.Load.Retrying), tier)
+			o.ObserveInt64(running, int64(t.Load.Running), tier)
+			o.ObserveInt64(tenants, int64(t.Tenants), tier)
+			o.ObserveInt64(throttled, int64(t.Throttled), tier)
+			o.ObserveFloat64(oldest, t.Load.Oldest.Seconds(), tier)
+			o.ObserveInt64(superseded, t.Superseded, tier)
+		}
+		for _, t := range page.Tenants {
+			if waiting := t.Load.Backlog + t.Load.Retrying; cfg.ByTenant && waiting > 0 {
+				whose := cfg.labels(text(tierKey, t.Plan.Tier), text(tenantKey, t.Tenant))
+				o.ObserveInt64(tenantBacklog, int64(waiting), whose)
+				o.ObserveFloat64(tenantOldest, t.Load.Oldest.Seconds(), whose)
+			}
+		}
+		return nil
+	}, in.all...)
+	if err != nil {
+		return nil, fmt.Errorf("qosotel: %w", err)
+	}
+	return registration, nil
+}
+
+// instruments gathers gauges for one callback, and their errors.
+type instruments struct {
+	meter metric.Meter
+	all   []metric.Observable
+	err   error
+}
+
+func (in *instruments) add(o metric.Observable, err error) {
+	in.all, in.err = append(in.all, o), errors.Join(in.err, err)
+}
+
+func (in *instruments) count(name, unit, description string) metric.Int64ObservableGauge {
+	gauge, err := in.meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
+	in.add(gauge, err)
+	return gauge
+}
+
+func (in *instruments) age(name, description string) metric.Float64ObservableGauge {
+	gauge, err := in.meter.Float64ObservableGauge(name, metric.WithUnit("s"), metric.WithDescription(description))
+	in.add(gauge, err)
+	return gauge
+}
