@@ -24,9 +24,9 @@ type Buffer struct {
 	done  chan struct{} // closed when the loop has ended
 
 	// The rest belongs to the loop.
-	law     law
-	paused  bool // nothing is overdue
-	ledgers ledgers
+	law       law
+	calmUntil time.Time // nothing is overdue before then
+	ledgers   ledgers
 	// Messages join queue. One that may not be nacked moves to kept on reaching
 	// the front, so that the law sees the next; all of kept is older than queue.
 	kept, queue ring[held]
@@ -210,7 +210,10 @@ func (b *Buffer) takeOverdue(now time.Time) (overdue []held) {
 			b.rec.buffered(-1)
 		case !b.mayNack(h, b.overdueReason()):
 			b.kept.push(b.queue.pop())
-		case !b.paused && b.law.drop(now, now.Sub(h.arrived)):
+		case now.Before(b.calmUntil):
+			b.law.drop(now, 0)
+			return nil
+		case b.law.drop(now, now.Sub(h.arrived)):
 			overdue = append(overdue, b.queue.pop())
 		default:
 			return overdue
@@ -220,10 +223,22 @@ func (b *Buffer) takeOverdue(now time.Time) (overdue []held) {
 	return overdue
 }
 
+// calm holds the law off for at least d. Call it from outside the loop.
+func (b *Buffer) calm(d time.Duration) {
+	b.do(func() {
+		if until := time.Now().Add(d); until.After(b.calmUntil) {
+			b.calmUntil = until
+		}
+	})
+}
+
 // due says when takeOverdue has to be called again, if nothing else happens.
 func (b *Buffer) due(now time.Time) (time.Time, bool) {
-	if b.queue.len == 0 || b.paused {
+	if b.queue.len == 0 {
 		return time.Time{}, false
+	}
+	if now.Before(b.calmUntil) {
+		return b.calmUntil, true
 	}
 	return b.law.due(now, now.Sub(b.queue.at(0).arrived)), true
 }

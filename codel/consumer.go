@@ -86,22 +86,22 @@ func (c *Consumer) Run(ctx context.Context, h func(context.Context, amqp.Deliver
 	go r.work(ctx, handling, h)
 
 	// Calls to the broker take no context, so they are made in a goroutine that can be left.
-	result := make(chan error, 1)
+	result, finished := make(chan error, 1), make(chan struct{})
 	go func() {
-		err := r.consume(ctx)
+		defer close(finished)
+		result <- r.consume(ctx)
 		stop()
 		<-r.idle
 		expire()
 		<-r.buf.done
-		result <- err
 	}()
 
 	<-ctx.Done()
 	timeout := c.cfg.ShutdownTimeout
 	defer time.AfterFunc(timeout-timeout/5, interrupt).Stop()
 	select {
-	case err := <-result:
-		return err
+	case <-finished:
+		return <-result
 	case <-time.After(timeout):
 	}
 	c.rec.window(0)
@@ -109,7 +109,11 @@ func (c *Consumer) Run(ctx context.Context, h func(context.Context, amqp.Deliver
 	if n, _, _ := r.meter.activity(); n > 0 {
 		stuck = fmt.Sprintf("%d of %d handlers have not returned", n, c.cfg.Workers)
 	}
-	return fmt.Errorf("codel: shutting down after %v, %s: %w", timeout, stuck, context.DeadlineExceeded)
+	err := fmt.Errorf("codel: after %v of shutting down, %s: %w", timeout, stuck, context.DeadlineExceeded)
+	if len(result) > 0 {
+		err = errors.Join(<-result, err)
+	}
+	return err
 }
 
 // run is the part of one call of Run that outlives a connection.
@@ -146,7 +150,7 @@ func (r *run) work(ctx, handling context.Context, h func(context.Context, amqp.D
 	}
 	<-ctx.Done()
 	// With no one left to take them, all messages would soon be overdue.
-	r.buf.do(func() { r.buf.paused = true })
+	r.buf.calm(r.cfg.ShutdownTimeout)
 	workers.Wait()
 }
 
@@ -155,14 +159,18 @@ func (r *run) consume(ctx context.Context) error {
 	var consumed bool
 	backoff, refusals := firstBackoff, 0
 	for ctx.Err() == nil {
-		s := &session{run: r}
+		s, start := &session{run: r}, time.Now()
 		err := s.serve(ctx)
 		if ctx.Err() != nil {
-			break
+			return nil //nolint:nilerr // Whatever broke, the broker has its messages back, as shutting down intends.
 		}
 		switch {
 		case s.subscriptions > 0:
-			consumed, backoff, refusals = true, firstBackoff, 0
+			consumed, refusals = true, 0
+			// Each loss uses up a delivery of every message held, so a flapping link backs off too.
+			if time.Since(start) > maxBackoff {
+				backoff = firstBackoff
+			}
 		case refused(err):
 			refusals++
 		default:
@@ -173,7 +181,7 @@ func (r *run) consume(ctx context.Context) error {
 			return fmt.Errorf("codel: queue %q: %w", r.cfg.Queue, err)
 		}
 
-		wait := backoff/2 + rand.N(backoff/2) //nolint:gosec // Jitter, so that a fleet does not return in step.
+		wait := backoff/2 + rand.N(backoff/2) // jitter, so that a fleet does not return in step
 		backoff = min(2*backoff, maxBackoff)
 		r.cfg.Logger.Warn("codel: not consuming; will try again", "error", err, "wait", wait)
 		select {
@@ -187,12 +195,9 @@ func (r *run) consume(ctx context.Context) error {
 // refused reports whether the broker was reached and said no.
 func refused(err error) bool {
 	e, ok := errors.AsType[*amqp.Error](err)
-	if !ok {
-		return false
-	}
 	// The client blames the credentials for any handshake that is cut short,
 	// as one is while the broker restarts.
-	if !e.Server {
+	if !ok || !e.Server {
 		return false
 	}
 	switch e.Code {

@@ -15,9 +15,8 @@ import (
 // ConsumerConfig describes a [Consumer]. It needs Target, Interval, Queue, and
 // one of Conn and Dial.
 type ConsumerConfig struct {
-	// Config says what is overdue. A resize brings a round trip's worth of
-	// messages at once, so a Consumer that resizes allows the wait to stay above
-	// Target for Interval or one and a half round trips, whichever is longer.
+	// Config says what is overdue. A resize brings a whole window at once, so
+	// nothing is overdue for two and a half round trips after one.
 	Config
 
 	// Queue is the classic or quorum queue to consume from.

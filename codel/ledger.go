@@ -2,6 +2,7 @@ package codel
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -27,7 +28,7 @@ type ledger struct {
 	open      ring[uint64] // unsettled tags in order of arrival, which is the order of handing out
 	last      uint64       // the tag that arrived last
 	gaps      bool         // tags have not arrived as 1, 2, 3...: the channel has other consumers
-	covered   uint64       // the highest tag acked with multiple=true
+	covered   uint64       // the highest tag covered by an ack with multiple=true
 	forgotten uint64       // the highest tag pushed out of open
 }
 
@@ -131,7 +132,7 @@ func (l *ledger) settle(tag uint64, multiple, ack bool, send func(tag uint64, mu
 		return fmt.Errorf("codel: delivery %d is unknown or already settled", tag)
 	}
 	if ack && multiple {
-		l.covered = max(l.covered, tag)
+		l.covered = slices.Max(append(earlier, tag, l.covered))
 	}
 	multiple = multiple && !l.gaps
 	l.mu.Unlock()

@@ -12,7 +12,7 @@ const (
 	// An estimate rests on the fewest recent samples, but at least minSamples,
 	// whose mean has a standard error within precision. So it follows a steady
 	// handler within a few messages and averages an uneven one over hundreds.
-	minSamples = 5
+	minSamples = 4
 	precision  = 0.05
 
 	// Beyond enoughSamples, none older than sampleAge is used.

@@ -13,8 +13,6 @@ import (
 	scene "github.com/fairlane/fairlane/internal/codelscene"
 )
 
-const ms = time.Millisecond
-
 // playAlone plays a on a backlog, in virtual time.
 func playAlone(t *testing.T, a scene.Actor) (trace *scene.Trace) {
 	t.Helper()

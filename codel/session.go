@@ -31,6 +31,7 @@ type session struct {
 	sub           *subscription // nil during a stall
 	subscriptions int
 	forwarders    sync.WaitGroup
+	merger        *merger
 	ended         chan struct{} // stops the forwarders
 	streamLike    chan struct{} // a first delivery looked like a stream's
 
@@ -61,6 +62,7 @@ func (s *session) serve(ctx context.Context) error {
 		defer context.AfterFunc(s.deadline, func() { hangUp(0) })()
 	}
 	s.ended, s.streamLike = make(chan struct{}), make(chan struct{}, 1)
+	s.merger = newMerger()
 	defer s.close()
 
 	if err := s.open(); err != nil {
@@ -143,9 +145,13 @@ func (s *session) subscribe(noWait bool) error {
 			return err
 		}
 	}
+	// The whole window arrives a round trip from now, and takes another to work off.
+	s.buf.calm(s.roundTrip * 5 / 2)
 	sub := &subscription{tag: "codel-" + rand.Text(), drained: make(chan struct{})}
+	s.merger.add(1)
 	deliveries, err := s.ch.Consume(s.cfg.Queue, sub.tag, false, s.cfg.Exclusive, false, noWait, s.cfg.Args)
 	if err != nil {
+		s.merger.add(-1)
 		return fmt.Errorf("consume: %w", err)
 	}
 	s.sub = sub
@@ -153,6 +159,7 @@ func (s *session) subscribe(noWait bool) error {
 	s.rec.window(s.sizer.window)
 	s.forwarders.Go(func() {
 		defer close(sub.drained)
+		defer s.merger.add(-1)
 		s.forward(deliveries)
 	})
 	return nil
@@ -168,8 +175,10 @@ func (s *session) forward(deliveries <-chan amqp.Delivery) {
 			if _, ok := d.Headers[streamOffset]; ok && d.DeliveryTag == 1 {
 				s.streamLike <- struct{}{}
 			}
+			s.merger.await(d.DeliveryTag)
 			select {
 			case s.in <- d:
+				s.merger.passed(d.DeliveryTag)
 			case <-s.ended:
 				return
 			case <-s.buf.done:

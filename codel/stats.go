@@ -65,8 +65,13 @@ func (r *recorder) nacked(reason Reason, wait time.Duration) {
 	}
 }
 
-func (r *recorder) buffered(change int) {
-	r.update(func(s *Stats) { s.Buffered += change })
+// buffered changes the number of messages in the buffer, and returns it.
+func (r *recorder) buffered(change int) (n int) {
+	r.update(func(s *Stats) {
+		s.Buffered += change
+		n = s.Buffered
+	})
+	return n
 }
 
 func (r *recorder) window(prefetch int) {

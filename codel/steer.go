@@ -13,8 +13,8 @@ const (
 	// for stallFactor times the mean handling time.
 	stallFactor = 5
 
-	// aloneFor is how long a stuck Consumer trusts that the queue has no other.
-	aloneFor = time.Second
+	// countEvery is how long a count of the queue's consumers is trusted.
+	countEvery = time.Second
 
 	// warnAfter is how long a Consumer stands still before it logs why.
 	warnAfter = 5 * time.Second
@@ -26,7 +26,8 @@ type steering struct {
 	qos       int // what the channel's next subscription would get
 	roundTrip time.Duration
 	probed    time.Time // when the last probe was sent
-	alone     time.Time // when the queue was last found to have no other consumer
+	counted   time.Time // when the queue's consumers were last counted
+	company   bool      // there were others
 	warned    time.Time // the last handler's finish, once starvation after it is logged
 }
 
@@ -56,22 +57,23 @@ func (s *session) probe(prefetch int) error {
 	}
 	s.qos, s.roundTrip = prefetch, time.Since(s.probed)
 	s.rec.update(func(st *Stats) { st.RoundTrip = s.roundTrip })
-	if !s.cfg.fixed() {
-		s.buf.do(func() { s.buf.law.interval = max(s.cfg.Interval, s.roundTrip*3/2) })
-	}
 	return nil
 }
 
 // steer takes the step, if any, that this moment calls for.
 func (s *session) steer() error {
 	running, _, finished := s.meter.activity()
+	stall, counted := s.stall(), time.Since(s.counted) < countEvery
 	switch {
 	case s.sub == nil && running < s.cfg.Workers:
 		s.cfg.Logger.Info("codel: a worker is free; consuming again")
 		return s.subscribe(false)
 	case s.sub == nil:
 		return nil
-	case !s.cfg.fixed() && s.hung() && time.Since(s.alone) >= aloneFor && s.rec.snapshot().Buffered > 0:
+	case stall >= 0.5 && !counted: // early, to have the answer when it is needed
+		return s.countConsumers()
+	case stall >= 1 && s.company:
+		// Alone, it would help no message, and would delete a queue that is auto-delete after all.
 		return s.standAside()
 	case s.sizer.proposal != s.sizer.window, finished.After(s.probed) && time.Since(s.probed) >= probeEvery:
 		return s.measure()
@@ -121,20 +123,19 @@ func (s *session) resize(p pace) error {
 	return nil
 }
 
-// hung reports whether all workers are stuck.
-func (s *session) hung() bool {
+// stall is 1 or more when messages wait behind workers that are all stuck, and
+// a fraction on the way there.
+func (s *session) stall() float64 {
 	running, started, _ := s.meter.activity()
-	since := time.Since(started)
-	if running < s.cfg.Workers || since-s.cfg.Target < s.cfg.Interval {
-		return false
+	if s.cfg.fixed() || running < s.cfg.Workers || s.rec.buffered(0) == 0 {
+		return 0
 	}
 	p, _ := s.meter.pace(s.roundTrip)
-	return since/stallFactor >= p.mean
+	limit := max(s.cfg.Target.Seconds()+s.cfg.Interval.Seconds(), stallFactor*p.mean.Seconds())
+	return time.Since(started).Seconds() / limit
 }
 
-// standAside leaves the queue to its other consumers. With none it stays: that
-// would help no message, and would delete a queue that is auto-delete after all.
-func (s *session) standAside() error {
+func (s *session) countConsumers() error {
 	spare, err := s.spareChannel()
 	if err != nil {
 		return err
@@ -143,13 +144,12 @@ func (s *session) standAside() error {
 	if err != nil {
 		s.cfg.Logger.Warn("codel: cannot count the queue's consumers", "error", err)
 	}
-	if q.Consumers < 2 {
-		s.alone = time.Now()
-		return nil
-	}
-	if !s.hung() {
-		return nil
-	}
+	s.counted, s.company = time.Now(), q.Consumers > 1
+	return nil
+}
+
+// standAside leaves the queue to its other consumers.
+func (s *session) standAside() error {
 	s.cfg.Logger.Warn("codel: all workers are stuck; leaving the queue to its other consumers")
 	if err := s.cancel(s.sub); err != nil {
 		return err

@@ -1,9 +1,12 @@
 package codelotel_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/fairlane/fairlane/codel"
 	"github.com/fairlane/fairlane/codel/codelotel"
@@ -16,6 +19,15 @@ func ExampleHooks() {
 	}
 	cfg := codel.Config{Target: 100 * time.Millisecond, Interval: 20 * time.Millisecond, Hooks: hooks}
 
-	fmt.Println(cfg.Hooks.Delivered != nil) // pass cfg to Wrap, or put it in a ConsumerConfig
-	// Output: true
+	deliveries := make(chan amqp.Delivery, 1) // from Channel.Consume
+	deliveries <- amqp.Delivery{Body: []byte("resize photo 7")}
+	close(deliveries)
+	buf, err := codel.Wrap(context.Background(), deliveries, cfg)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for d := range buf.Deliveries() {
+		fmt.Printf("%s\n", d.Body)
+	}
+	// Output: resize photo 7
 }

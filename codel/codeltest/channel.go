@@ -55,7 +55,7 @@ func (ch *channel) call(m methodID, d *decoder) *amqp.Error {
 		if global := flags[0]; global {
 			return failure(amqp.NotImplemented, "NOT_IMPLEMENTED - global prefetch")
 		}
-		ch.prefetch = int(count) //nolint:gosec // Two bytes.
+		ch.prefetch = int(count)
 		ch.send(method(m.ok()))
 	case basicConsume:
 		return ch.consume(d)

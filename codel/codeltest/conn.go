@@ -131,7 +131,7 @@ func (c *conn) receive(f frame) {
 	case endOfStream:
 		c.drop()
 	case frameMethod:
-		err = c.call(f.channel, methodID(d.number(4)), d) //nolint:gosec // Four bytes.
+		err = c.call(f.channel, methodID(d.number(4)), d)
 	case frameHeader, frameBody:
 		if ch != nil && !ch.closing {
 			err = ch.content(f.kind, d)

@@ -89,7 +89,6 @@ func (e encoder) number(size int, n uint64) encoder {
 	return append(e, binary.BigEndian.AppendUint64(nil, n)[8-size:]...)
 }
 
-//nolint:gosec // No count here is negative.
 func (e encoder) count(size, n int) encoder { return e.number(size, uint64(n)) }
 
 func (e encoder) shortString(s string) encoder {
@@ -145,7 +144,7 @@ func (d *decoder) table() table {
 	fields := decoder{rest: d.longString()}
 	integer := func(name string, size uint64) {
 		shift := 64 - 8*size
-		t.numbers[name] = int64(fields.number(size)<<shift) >> shift //nolint:gosec // Extends the sign.
+		t.numbers[name] = int64(fields.number(size)<<shift) >> shift // extends the sign
 	}
 	for len(fields.rest) > 0 {
 		switch name := fields.shortString(); fields.number(1) {
@@ -192,6 +191,6 @@ func withHeader(properties []byte, name string, value int64) []byte {
 	if present&headers != 0 {
 		fields = append(fields, d.longString()...)
 	}
-	fields = fields.shortString(name).octet('l').number(8, uint64(value)) //nolint:gosec // The same bits.
+	fields = fields.shortString(name).octet('l').number(8, uint64(value))
 	return append(out.longString(fields), d.rest...)
 }

@@ -111,7 +111,7 @@ func (a Actor) loop(ctx context.Context, cfg codel.Config, handle func(amqp.Deli
 }
 
 func handler(ctx context.Context, t *Trace) func(amqp.Delivery) {
-	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // The same handling times in every run.
+	random := rand.New(rand.NewPCG(1, 2))
 	// Timers ring up to a millisecond late. Taking that off the next sleep keeps the mean right.
 	var overslept time.Duration
 	return func(d amqp.Delivery) {

@@ -80,11 +80,11 @@ func near(got, model float64) bool  { return math.Abs(got/model-1) <= 0.05 }
 func percent(share float64) string  { return fmt.Sprintf("%.1f%%", 100*share) }
 func millis(d time.Duration) string { return fmt.Sprintf("%d ms", d.Round(ms)/ms) }
 
-func printRows(w io.Writer, rows []row) {
+func printRows(w io.Writer, rows []row) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	defer table.Flush()
 	fmt.Fprintln(table, "case\tmeasured\tgoal\tmet")
 	for _, r := range rows {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%t\n", r.name, r.measured, r.goal, r.met)
 	}
+	return table.Flush()
 }

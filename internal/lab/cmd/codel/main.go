@@ -42,7 +42,9 @@ func run(ctx context.Context, plotPath string) error {
 		}
 	}
 	rows := judge(r)
-	printRows(os.Stdout, rows)
+	if err := printRows(os.Stdout, rows); err != nil {
+		return err
+	}
 	for _, row := range rows {
 		if !row.met {
 			return errors.New("a goal was missed")

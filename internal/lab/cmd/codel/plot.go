@@ -24,6 +24,7 @@ func draw(r *results, path string) error {
 	p := plot.New()
 	p.Title.Text = "Wait in the consumer's buffer (the longest in each 200 ms)"
 	p.X.Label.Text, p.Y.Label.Text = "seconds", "milliseconds"
+	p.Legend.XOffs = -vg.Points(8)
 	p.Y.Scale = plot.LogScale{}
 	var ticks plot.ConstantTicks
 	for _, v := range []int{1, 3, 10, 30, 100, 300, 1000, 3000} {
