@@ -262,3 +262,38 @@ func TestConsumerSaysWhenAHandlerThatDoesNotAckStarvesIt(t *testing.T) {
 		assert.Equal(r, 1, r.log.count("until the handler acks"))
 	})
 }
+
+func TestConsumerRequeuesAtOnceWhatAShrinkOrAStallLeavesOver(t *testing.T) {
+	for reason, handling := range map[codel.Reason]time.Duration{codel.Shrunk: 200 * ms, codel.Stalled: time.Hour} {
+		onFake(t, amqp.QueueTypeClassic, func(r *rig) {
+			r.fill(2000)
+			r.fake.SetDelay(50 * ms)
+			r.subscribe(r.channel(), 1) // company
+			var nacks, others atomic.Int32
+			// The law alone would wait too long to be mistaken for either.
+			cfg := codel.ConsumerConfig{Config: codel.Config{Target: time.Second, Interval: 5 * time.Second}}
+			cfg.Hooks.Nacked = func(got codel.Reason, _ time.Duration) {
+				if got == reason {
+					nacks.Add(1)
+				} else {
+					others.Add(1)
+				}
+			}
+			turn := time.Now().Add(4 * time.Second)
+			r.run(cfg, func(ctx context.Context, d amqp.Delivery) {
+				took := 4 * ms
+				if time.Now().After(turn) {
+					took = handling
+				}
+				select {
+				case <-time.After(took):
+					assert.NoError(r, d.Ack(false))
+				case <-ctx.Done():
+				}
+			})
+			time.Sleep(15 * time.Second)
+			assert.Greater(r, nacks.Load(), int32(20), reason)
+			assert.Less(r, others.Load(), int32(5), reason)
+		})
+	}
+}

@@ -15,6 +15,10 @@ const (
 	minSamples = 4
 	precision  = 0.05
 
+	// Nor does it reach back past a step: minSamples even samples that follow
+	// as many which all took stepFactor times as long, or as short.
+	stepFactor = 2
+
 	// Beyond enoughSamples, none older than sampleAge is used.
 	enoughSamples = 32
 	sampleAge     = 2 * time.Second
@@ -84,7 +88,8 @@ func (m *meter) pace(span time.Duration) (pace, bool) {
 		s := m.samples.at(i)
 		age := newest.Sub(s.end)
 		precise := n >= minSamples && age >= span && variation <= precision*math.Sqrt(n)
-		if precise || n >= enoughSamples && age > sampleAge {
+		step := n >= minSamples && variation <= evenSpread && m.unlike(i, time.Duration(mean))
+		if precise || step || n >= enoughSamples && age > sampleAge {
 			break
 		}
 		// Welford's running variance.
@@ -99,4 +104,17 @@ func (m *meter) pace(span time.Duration) (pace, bool) {
 		spread: min(max(variation-evenSpread, 0), 1),
 		doubt:  variation / math.Sqrt(n),
 	}, true
+}
+
+// unlike reports whether the minSamples samples up to the i-th all lie far to one side of mean.
+func (m *meter) unlike(i int, mean time.Duration) bool {
+	longer, shorter := true, true
+	for j := i; j > i-minSamples; j-- {
+		if j < 0 {
+			return false
+		}
+		took := m.samples.at(j).took
+		longer, shorter = longer && took/stepFactor > mean, shorter && took < mean/stepFactor
+	}
+	return longer || shorter
 }

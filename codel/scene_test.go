@@ -47,7 +47,8 @@ func TestWrapBoundsTheWaitOfASlowedHandler(t *testing.T) {
 }
 
 func TestConsumerFollowsHandlerAndNetwork(t *testing.T) {
-	for _, phases := range [][]scene.Phase{scene.Changes(), scene.Compounded()} {
+	for run, phases := range [][]scene.Phase{scene.Changes(), scene.Changes(), scene.Changes(), scene.Compounded()} {
+		phases[2].Length += time.Duration(run) * 30 * ms // the network changes at another point of a probe
 		trace := playAlone(t, scene.Actor{Phases: phases})
 		for i := 1; i < len(phases); i++ {
 			f, name := trace.Phase(i, scene.Settle), phases[i].Name

@@ -86,6 +86,9 @@ func TestPaceFollowsAChangeButNotAnOutlier(t *testing.T) {
 	assert.Equal(t, pace{mean: 4 * ms}, handle(1000, 4*ms))
 	assert.InEpsilon(t, 4*ms, handle(1, 40*ms).mean, 0.06)
 	assert.Equal(t, pace{mean: 40 * ms}, handle(minSamples-1, 40*ms))
+	handle(10, 40*ms)
+	handle(minSamples/2, 3500*time.Microsecond)
+	assert.Equal(t, 4*ms, handle(minSamples/2, 4500*time.Microsecond).mean, "a step, though the span is not covered")
 }
 
 func TestRingIsAQueue(t *testing.T) {
