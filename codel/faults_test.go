@@ -116,6 +116,7 @@ func TestShutdownKeepsItsDeadlineWhenTheBrokerIsSilent(t *testing.T) {
 
 // The faults that need a broker of their own share one, since it is slow to start.
 func TestRabbitMQFaults(t *testing.T) {
+	t.Parallel()
 	mq := testserver.NewRabbitMQ(t)
 
 	t.Run("a restart", func(t *testing.T) {

@@ -70,6 +70,7 @@ func onFake(t *testing.T, kind string, test func(*rig)) {
 // everywhere runs test on both brokers, which also holds the fake to the real
 // one's behaviour. With no kinds, it uses a classic and a quorum queue.
 func everywhere(t *testing.T, test func(*rig), kinds ...string) {
+	t.Parallel()
 	if len(kinds) == 0 {
 		kinds = []string{amqp.QueueTypeClassic, amqp.QueueTypeQuorum}
 	}
