@@ -84,6 +84,11 @@ func (g *gate) enter(ctx context.Context, t *tenantGate) (spacing time.Duration,
 		}
 	}
 	select {
+	case g.workers <- struct{}{}: // the usual case, spared the lock of ctx's channel
+		return 0, nil
+	default:
+	}
+	select {
 	case g.workers <- struct{}{}:
 		return 0, nil
 	case <-ctx.Done():

@@ -3,15 +3,12 @@ package kafkastore
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/IBM/sarama"
 )
 
-const (
-	maxRecords = 1024            // unfinished, of one partition
-	idleAfter  = 5 * time.Second // without a record, after which a partition's workers go
-)
+// maxRecords is the most unfinished records of one partition.
+const maxRecords = 1024
 
 // A pump works on the records of each partition concurrently, and marks an
 // offset once all before it are finished.
@@ -26,68 +23,32 @@ type pump struct {
 func (pump) Setup(sarama.ConsumerGroupSession) error   { return nil }
 func (pump) Cleanup(sarama.ConsumerGroupSession) error { return nil }
 
-// A job is a record and its place in a window.
-type job struct {
-	msg   *sarama.ConsumerMessage
-	place int
-}
-
 // ConsumeClaim implements [sarama.ConsumerGroupHandler]. A rebalance waits for
 // it, so all its waits end with the session.
 func (p pump) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
 	ctx, cancel := context.WithCancel(session.Context())
 	w := newWindow(p.maxBytes, func(next int64) { session.MarkOffset(claim.Topic(), claim.Partition(), next, "") })
-	// Workers are reused, as growing a new goroutine's stack costs more than a replay.
-	var workers sync.WaitGroup
-	idle := make(chan job)
-	defer func() { cancel(); close(idle); workers.Wait() }()
-	quiet := time.NewTimer(idleAfter)
-	for {
-		var msg *sarama.ConsumerMessage
-		select {
-		case msg = <-claim.Messages():
-		default:
-			quiet.Reset(idleAfter)
-			select {
-			case msg = <-claim.Messages():
-			case <-ctx.Done():
-			case <-quiet.C:
-				close(idle)
-				idle = make(chan job)
-				continue
+	workers := newCrew(func(j job) {
+		for ; ctx.Err() == nil; sleep(ctx, pause) {
+			if p.work(ctx, j.msg) == nil {
+				w.finish(j.place, j.msg)
+				return
 			}
 		}
-		if msg == nil {
-			return nil
-		}
+	})
+	defer workers.stop()
+	defer cancel()
+	for msg := range claim.Messages() { // sarama closes it when the session ends
 		if p.before != nil {
 			p.before(ctx, msg)
 		}
 		place, ok := w.add(ctx, msg)
 		if !ok {
-			return nil
+			break
 		}
-		select {
-		case idle <- job{msg, place}:
-		default:
-			first, more := job{msg, place}, idle
-			workers.Go(func() {
-				p.finish(ctx, w, first)
-				for j := range more {
-					p.finish(ctx, w, j)
-				}
-			})
-		}
+		workers.give(job{msg, place})
 	}
-}
-
-func (p pump) finish(ctx context.Context, w *window, j job) {
-	for ; ctx.Err() == nil; sleep(ctx, pause) {
-		if p.work(ctx, j.msg) == nil {
-			w.finish(j.place, j.msg)
-			return
-		}
-	}
+	return nil
 }
 
 // A window is the records of a partition from its first unfinished one on. It
