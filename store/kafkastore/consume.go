@@ -101,14 +101,13 @@ func (l *Log) deliver(ctx context.Context, msg *sarama.ConsumerMessage,
 	if err != nil {
 		return l.setAside(ctx, msg, err)
 	}
-	if wait := time.Until(rec.Due); wait > 0 {
-		// More than a tick means that the clocks disagree. Waiting first keeps the
-		// record from going round between them without pause.
-		sleep(ctx, min(wait, tick))
-		if err := ctx.Err(); err != nil {
-			return err
+	for wait := time.Until(rec.Due); wait > 0; wait = time.Until(rec.Due) {
+		if sleep(ctx, min(wait, tick)); ctx.Err() != nil {
+			return ctx.Err()
 		}
-		if time.Until(rec.Due) > 0 {
+		// More than a tick means that the clocks disagree. The wait above keeps the
+		// record from going round between them without pause.
+		if wait > tick {
 			return l.requeue(ctx, rec, msg.Value)
 		}
 	}

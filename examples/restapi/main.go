@@ -1,0 +1,146 @@
+// Restapi is a small resource API whose failed writes are kept and replayed, and
+// never overwrite newer ones.
+//
+//	go run ./examples/restapi                         plays a story in process
+//	go run ./examples/restapi -kafka ADDR -redis ADDR the same on real servers
+//	go run ./examples/restapi -listen 127.0.0.1:8080  serves the API for curl
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/fairlane/fairlane/redo"
+	"github.com/fairlane/fairlane/store"
+	"github.com/fairlane/fairlane/store/kafkastore"
+	"github.com/fairlane/fairlane/store/memstore"
+	"github.com/fairlane/fairlane/store/redisstore"
+)
+
+type options struct{ kafka, redis, listen string }
+
+func main() {
+	var opts options
+	flag.StringVar(&opts.kafka, "kafka", "", "keep failed requests on these Kafka `brokers` (host:port,...) instead of in memory")
+	flag.StringVar(&opts.redis, "redis", "", "keep the ledger on the Redis at this `address` (host:port) instead of in memory")
+	flag.StringVar(&opts.listen, "listen", "", "serve the API on this loopback `address` instead of playing the story")
+	flag.Parse()
+	if flag.NArg() > 0 {
+		flag.Usage()
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, opts, os.Stdout)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "restapi:", err)
+		os.Exit(1)
+	}
+}
+
+// requestLog is what both memstore and kafkastore give.
+type requestLog interface {
+	store.Log
+	store.Finals
+}
+
+func run(ctx context.Context, opts options, out io.Writer) error {
+	var requests requestLog = memstore.NewLog()
+	if opts.kafka != "" {
+		cfg := kafkastore.Config{Brokers: strings.Split(opts.kafka, ","), Prefix: "fairlane.restapi"}
+		if err := kafkastore.CreateTopics(ctx, cfg); err != nil {
+			return err
+		}
+		log, err := kafkastore.NewLog(ctx, cfg)
+		if err != nil {
+			return err
+		}
+		defer log.Close()
+		requests = log
+	}
+	var ledger store.Ledger = memstore.NewLedger()
+	if opts.redis != "" {
+		client := redis.NewClient(&redis.Options{Addr: opts.redis})
+		defer client.Close()
+		var err error
+		if ledger, err = redisstore.NewLedger(ctx, redisstore.LedgerConfig{Client: client, Prefix: "restapi"}); err != nil {
+			return err
+		}
+	}
+
+	replays := make(chan redo.Event, 1000)
+	svc, err := newService(requests, ledger, redo.Hooks{Observe: func(_ context.Context, e redo.Event) {
+		if opts.listen != "" {
+			fmt.Fprintln(out, e.Method, e.ID, "attempt", e.Attempt, e.Outcome, e.Reason)
+		} else if e.Replayed {
+			select {
+			case replays <- e:
+			default: // an earlier run's backlog must not stall the replayer
+			}
+		}
+	}})
+	if err != nil {
+		return err
+	}
+
+	ctx, stop := context.WithCancelCause(ctx)
+	var replaying sync.WaitGroup
+	replaying.Go(func() { stop(svc.replayer.Run(ctx)) })
+	defer replaying.Wait()
+	defer stop(nil)
+	if opts.listen != "" {
+		return serve(ctx, opts.listen, svc.handler, out)
+	}
+	return play(ctx, svc, replays, out)
+}
+
+func serve(ctx context.Context, address string, handler http.Handler, out io.Writer) error {
+	addr, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return fmt.Errorf("-listen: %w", err)
+	}
+	if !addr.IP.IsLoopback() {
+		return errors.New("-listen takes a loopback address such as 127.0.0.1:8080, since the tokens are in the source")
+	}
+	listener, err := net.ListenTCP("tcp", addr)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, `listening on http://%[1]s
+
+  api() { curl -H 'Authorization: Bearer token-a01' -X "$1" "http://%[1]s$2" -d "$3"; }
+  api POST /backend/down
+  api PUT /resources/r1 '{"name":"name1"}'
+  api POST /backend/up
+  api PUT /resources/r1 '{"name":"name2"}'
+  api POST /resources '[{"id":"r2","name":"two"},{"name":"gets an id"}]'
+  api DELETE /resources/r2
+  api GET /resources/r1
+  api GET /finals
+
+`, listener.Addr())
+	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second}
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	select {
+	case err := <-served:
+		return err
+	case <-ctx.Done():
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		return server.Shutdown(ctx)
+	}
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/fairlane/fairlane/internal/testserver"
+)
+
+const told = `A write fails, and a newer one succeeds
+  PUT /resources/r1 name=name1               202 (the backend is down; kept for a replay)
+  PUT /resources/r1 name=name2               200
+  replay of the first PUT                    superseded, 0 written
+  GET /resources/r1                          200 {"id":"r1","name":"name2"}
+
+A write fails, and the resource is deleted
+  PUT /resources/r2 name=name1               202 (the backend is down; kept for a replay)
+  DELETE /resources/r2                       200
+  replay of the first PUT                    superseded, 0 written
+  GET /resources/r2                          404
+
+A write fails, and nothing newer comes
+  PUT /resources/r3 name=name1               202 (the backend is down; kept for a replay)
+  replay of the first PUT                    done, 1 written
+  GET /resources/r3                          200 {"id":"r3","name":"name1"}
+
+A batch fails, and 30 of its resources are written again
+  POST /resources 100 resources of 1 KB      202 (the backend is down; kept for a replay)
+  POST /resources 30 resources of 1 KB       200
+  replay of the first POST                   done, 70 written
+
+`
+
+func TestTheStoryInProcess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		require.NoError(t, run(t.Context(), options{}, &out))
+		require.Equal(t, told, out.String())
+	})
+}
+
+func TestTheStoryOnKafkaAndRedis(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, run(t.Context(), options{kafka: testserver.NewKafka(t).Addr, redis: testserver.NewRedis(t).Addr}, &out))
+	// In real time a replay may come before the newer write, but the end is the same.
+	for line := range strings.Lines(told) {
+		if strings.Contains(line, "GET") || strings.Contains(line, "202") {
+			require.Contains(t, out.String(), line)
+		}
+	}
+	require.Contains(t, out.String(), "replay of the first POST                   done")
+}
+
+func TestListen(t *testing.T) {
+	require.ErrorContains(t, run(t.Context(), options{listen: ":0"}, io.Discard), "loopback")
+
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	printed, out := io.Pipe()
+	defer out.Close()
+	done := make(chan error, 1)
+	go func() { done <- run(ctx, options{listen: "127.0.0.1:0"}, out) }()
+	first, err := bufio.NewReader(printed).ReadString('\n')
+	require.NoError(t, err)
+	go func() { _, _ = io.Copy(io.Discard, printed) }()
+	url := strings.TrimSpace(strings.TrimPrefix(first, "listening on "))
+
+	for _, step := range []struct {
+		token, method, path, body string
+		want                      int
+	}{
+		{"wrong", "PUT", "/resources/r", `{"name":"x"}`, 401},
+		{"token-a01", "PUT", "/resources/r", `{"name":`, 400},
+		{"token-a01", "POST", "/resources", `[{"id":"r"}]`, 400},
+		{"token-a01", "POST", "/resources", `[{"id":"r","name":"名"},{"name":"y"}]`, 200},
+		{"token-a01", "GET", "/resources/r", "", 200},
+		{"token-b02", "GET", "/resources/r", "", 404},
+		{"token-a01", "POST", "/backend/down", "", 200},
+		{"token-a01", "DELETE", "/resources/r", "", 202},
+		{"token-a01", "GET", "/finals", "", 200},
+	} {
+		r, err := http.NewRequest(step.method, url+step.path, strings.NewReader(step.body))
+		require.NoError(t, err)
+		r.Header.Set("Authorization", "Bearer "+step.token)
+		resp, err := http.DefaultClient.Do(r)
+		require.NoError(t, err)
+		require.NoError(t, resp.Body.Close())
+		require.Equal(t, step.want, resp.StatusCode, "%v", step)
+	}
+	stop()
+	require.NoError(t, <-done)
+}

@@ -1,0 +1,125 @@
+// Package redootel reports what package redo does to OpenTelemetry.
+//
+// [Hooks] makes the value for the field of that name in redo.CaptureConfig and
+// redo.ReplayConfig. Each replay is a span in the trace of the request that
+// failed. The instruments are:
+//
+//	fairlane.redo.outcomes   counter       steps of failed requests, by fairlane.redo.outcome and fairlane.redo.reason
+//	fairlane.redo.throttled  counter       replays put off, by fairlane.redo.outcome: throttled or crowded
+//	fairlane.redo.wait       histogram, s  from when a replay was due to its start
+//	fairlane.redo.handling   histogram, s  how long a replay ran, by fairlane.redo.outcome
+//
+// Each has the attributes fairlane.tier and http.request.method.
+package redootel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/fairlane/fairlane/redo"
+)
+
+const scope = "github.com/fairlane/fairlane/redo/redootel"
+
+// Config says where measurements go and how they are labelled.
+type Config struct {
+	// MeterProvider and TracerProvider are by default the global ones.
+	MeterProvider  metric.MeterProvider
+	TracerProvider trace.TracerProvider
+	// Propagator writes the trace into the kept request. The default is W3C
+	// Trace Context alone, as baggage may hold what should not be stored.
+	Propagator propagation.TextMapPropagator
+	// ByTenant adds fairlane.tenant to the metrics, and so makes a set of series
+	// for each tenant. Spans always have it.
+	ByTenant bool
+}
+
+// Hooks returns hooks that record to cfg's providers.
+func Hooks(cfg Config) (redo.Hooks, error) {
+	if cfg.MeterProvider == nil {
+		cfg.MeterProvider = otel.GetMeterProvider()
+	}
+	if cfg.TracerProvider == nil {
+		cfg.TracerProvider = otel.GetTracerProvider()
+	}
+	if cfg.Propagator == nil {
+		cfg.Propagator = propagation.TraceContext{}
+	}
+	r := &recorder{cfg: cfg, tracer: cfg.TracerProvider.Tracer(scope)}
+	meter := cfg.MeterProvider.Meter(scope)
+	seconds := metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+	var errs [4]error
+	r.outcomes, errs[0] = meter.Int64Counter("fairlane.redo.outcomes", metric.WithUnit("{request}"),
+		metric.WithDescription("What became of failed requests and of their replays."))
+	r.throttled, errs[1] = meter.Int64Counter("fairlane.redo.throttled", metric.WithUnit("{request}"),
+		metric.WithDescription("Replays put off by their tenant's retry rate or its share of the workers."))
+	r.wait, errs[2] = meter.Float64Histogram("fairlane.redo.wait", metric.WithUnit("s"), seconds,
+		metric.WithDescription("The time from when a replay was due to its start."))
+	r.handling, errs[3] = meter.Float64Histogram("fairlane.redo.handling", metric.WithUnit("s"), seconds,
+		metric.WithDescription("How long a replay ran."))
+	if err := errors.Join(errs[:]...); err != nil {
+		return redo.Hooks{}, fmt.Errorf("redootel: %w", err)
+	}
+	return redo.Hooks{Keep: r.keep, Start: r.start, Observe: r.observe}, nil
+}
+
+type recorder struct {
+	cfg                 Config
+	tracer              trace.Tracer
+	outcomes, throttled metric.Int64Counter
+	wait, handling      metric.Float64Histogram
+}
+
+// text makes an attribute of any bytes: exporters refuse what is not UTF-8.
+func text(key, value string) attribute.KeyValue {
+	return attribute.String(key, strings.ToValidUTF8(value, "\uFFFD"))
+}
+
+func (r *recorder) keep(ctx context.Context, header http.Header) {
+	r.cfg.Propagator.Inject(ctx, propagation.HeaderCarrier(header))
+}
+
+func (r *recorder) start(ctx context.Context, e redo.Event, header http.Header) context.Context {
+	ctx = r.cfg.Propagator.Extract(ctx, propagation.HeaderCarrier(header))
+	ctx, _ = r.tracer.Start(ctx, "replay "+e.Method, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
+		text("fairlane.tenant", e.Tenant), text("fairlane.tier", e.Tier), text("http.request.method", e.Method),
+		text("fairlane.redo.id", e.ID), attribute.Int("fairlane.redo.attempt", e.Attempt),
+	))
+	r.keep(ctx, header) // for a server in another process
+	return ctx
+}
+
+func (r *recorder) observe(ctx context.Context, e redo.Event) {
+	attrs := []attribute.KeyValue{text("fairlane.tier", e.Tier), text("http.request.method", e.Method)}
+	if r.cfg.ByTenant {
+		attrs = append(attrs, text("fairlane.tenant", e.Tenant))
+	}
+	outcome := text("fairlane.redo.outcome", string(e.Outcome))
+	common, byOutcome := metric.WithAttributes(attrs...), metric.WithAttributes(outcome)
+	if e.Outcome == redo.Throttled || e.Outcome == redo.Crowded {
+		r.throttled.Add(ctx, 1, common, byOutcome)
+		return
+	}
+	r.outcomes.Add(ctx, 1, common, byOutcome, metric.WithAttributes(text("fairlane.redo.reason", e.Reason)))
+	if !e.Replayed {
+		return
+	}
+	r.wait.Record(ctx, e.Late.Seconds(), common)
+	r.handling.Record(ctx, e.Took.Seconds(), common, byOutcome)
+	span := trace.SpanFromContext(ctx)
+	span.SetAttributes(outcome)
+	if e.Reason != "" {
+		span.SetStatus(codes.Error, e.Reason) // not the error's text, which may quote the request
+	}
+	span.End()
+}
