@@ -112,7 +112,7 @@ func TestMetricsAreByTierAndByTenantOnlyOnRequest(t *testing.T) {
 			assert.ElementsMatch(t, []string{
 				"fairlane.redo.outcomes{kept,http_502} 1", "fairlane.redo.outcomes{retried,http_502} 1", "fairlane.redo.outcomes{done,} 1",
 				"fairlane.redo.throttled{throttled,} 1", "fairlane.redo.wait{,} 2 in 0s",
-				"fairlane.redo.handling{retried,} 1 in 1s", "fairlane.redo.duration{done,} 1 in 1s",
+				"fairlane.redo.handling{retried,} 1 in 1s", "fairlane.redo.handling{done,} 1 in 1s",
 			}, got)
 		})
 	}
