@@ -14,8 +14,9 @@ import (
 	"github.com/fairlane/fairlane/retry"
 )
 
-// A run is three loops. One forwards to the store, one feeds the sink and one
-// acks, so that neither a slow sink nor a slow socket holds up good messages.
+// A run is four loops. One reads ahead, one forwards to the store, one feeds the
+// sink and one acks, so that neither a slow sink nor a slow socket holds up
+// good messages.
 type run struct {
 	cfg Config
 
@@ -40,6 +41,28 @@ type held struct {
 	receipt
 	unstored int           // its messages that are still to be enqueued
 	finals   []retry.Final // what the sink must take first
+}
+
+// readAhead collects the next batch while the store is busy with the last. The
+// client's channel is unbuffered, so however many deliveries wait behind it, a
+// receive that does not block finds only one or two.
+func (r *run) readAhead(in <-chan amqp.Delivery, ahead chan<- amqp.Delivery) {
+	for {
+		select {
+		case d, open := <-in:
+			if !open {
+				close(ahead)
+				return
+			}
+			select {
+			case ahead <- d:
+			case <-r.ctx.Done():
+				return
+			}
+		case <-r.ctx.Done():
+			return
+		}
+	}
 }
 
 func (r *run) forwardAll(in <-chan amqp.Delivery) {
@@ -115,7 +138,7 @@ func (r *run) decode(d *amqp.Delivery) (msgs []qos.Message, err error) {
 }
 
 // forward returns once the store has answered for the whole batch, or the run
-// is over. Nothing later is read meanwhile, which is what keeps the order.
+// is over. Nothing later is enqueued meanwhile, which is what keeps the order.
 func (r *run) forward(batch []*held) {
 	trouble := outage{run: r, what: "store"}
 	for len(batch) > 0 {

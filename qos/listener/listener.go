@@ -23,6 +23,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -112,21 +114,24 @@ func Run(ctx context.Context, in <-chan amqp.Delivery, cfg Config) error {
 	var endCalls context.CancelFunc
 	r.ctx, r.stop = context.WithCancelCause(ctx)
 	r.calls, endCalls = context.WithCancel(context.WithoutCancel(ctx))
-	acked, parked := make(chan struct{}), make(chan struct{})
+	ahead, acked, parked := make(chan amqp.Delivery, cfg.Batch), make(chan struct{}), make(chan struct{})
+	var helpers sync.WaitGroup
+	helpers.Go(func() { r.readAhead(in, ahead) })
 	go func() { defer close(acked); r.ackAll() }()
 	go func() { defer close(parked); r.parkAll() }()
-	go func() {
+	helpers.Go(func() {
 		<-r.ctx.Done()
 		select {
 		case <-time.After(stopGrace):
 			endCalls()
 		case <-r.calls.Done():
 		}
-	}()
+	})
+	defer helpers.Wait()
 	defer endCalls()
 	defer r.stop(nil)
 
-	r.forwardAll(in)
+	r.forwardAll(ahead)
 	close(r.parking)
 	<-parked
 	close(r.acks)
@@ -155,8 +160,8 @@ func (cfg Config) check() error {
 		return errors.New("Config.Decode is required")
 	case cfg.Sink == nil:
 		return errors.New("Config.Sink is required")
-	case cfg.Batch < 0:
-		return fmt.Errorf("Config.Batch is negative: %d", cfg.Batch)
+	case cfg.Batch < 0 || cfg.Batch > math.MaxUint16: // the largest prefetch
+		return fmt.Errorf("Config.Batch must be from 1 to %d, not %d", math.MaxUint16, cfg.Batch)
 	}
 	return nil
 }

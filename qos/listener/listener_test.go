@@ -17,24 +17,33 @@ import (
 	"github.com/fairlane/fairlane/qos"
 	"github.com/fairlane/fairlane/qos/listener"
 	"github.com/fairlane/fairlane/retry"
+	"github.com/fairlane/fairlane/store"
 	"github.com/fairlane/fairlane/store/memstore"
 )
 
 func TestForwardsInBatchesAndInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld()
+		w.in = make(chan amqp.Delivery) // as the client's is
+		cfg := w.config()
+		cfg.Enqueue = func(ctx context.Context, msgs ...qos.Message) error {
+			time.Sleep(time.Millisecond)
+			return w.Enqueue(ctx, msgs...)
+		}
+		stop, _ := start(t, w.in, cfg)
 		var want []string
 		for i := range 600 {
 			w.send(change("A01", i))
 			want = append(want, fmt.Sprint("A01/", i))
+			synctest.Wait()
 		}
-		stop, _ := start(t, w.in, w.config())
-		synctest.Wait()
+		time.Sleep(time.Second)
 		assert.Equal(t, want, w.keys())
-		assert.Len(t, w.calls, 3)
+		assert.Len(t, w.calls, 4, "the first alone, then 256 at a time")
 		assert.Len(t, w.acks(), 600)
 
 		w.send(change("A01", 600))
+		time.Sleep(time.Millisecond)
 		synctest.Wait()
 		assert.Len(t, w.acks(), 601, "a lone delivery does not wait for a batch to fill")
 		require.NoError(t, stop())
@@ -58,11 +67,22 @@ func TestRidesOutAStoreOutage(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		assert.Equal(t, []string{"A01/1", "A01/2", "A01/3"}, w.keys())
 		assert.Equal(t, []uint64{1, 2, 3}, w.acks())
-		assert.Equal(t, w.calls[0], w.stored[:2], "every try has the same stamps")
+		assert.Equal(t, w.calls[0][0], w.stored[0], "every try has the same stamps")
 		assert.Positive(t, w.stored[0].Stamp)
 		assert.Less(t, w.stored[0].Stamp, w.stored[1].Stamp)
 		assert.Empty(t, w.finals)
 	})
+}
+
+// inOneBatch slows the decoder, so that all that was sent has arrived by the
+// time that the first batch is made.
+func inOneBatch(cfg listener.Config) listener.Config {
+	decode := cfg.Decode
+	cfg.Decode = func(d amqp.Delivery) ([]qos.Message, error) {
+		time.Sleep(time.Millisecond)
+		return decode(d)
+	}
+	return cfg
 }
 
 func TestTriesAgainOnlyWhatOneShardRefused(t *testing.T) {
@@ -70,7 +90,7 @@ func TestTriesAgainOnlyWhatOneShardRefused(t *testing.T) {
 		w := newWorld()
 		w.refuse = func(m qos.Message) error { return map[string]error{"B": errDown}[m.Tenant] }
 		w.send(change("B", 1), change("A", 2), "["+change("A", 3)+","+change("B", 4)+"]", change("A", 5))
-		start(t, w.in, w.config())
+		start(t, w.in, inOneBatch(w.config()))
 		time.Sleep(time.Minute)
 		assert.Equal(t, []uint64{2, 4}, w.acks(), "a delivery waits for all of its messages")
 		w.send(change("B", 6))
@@ -82,8 +102,12 @@ func TestTriesAgainOnlyWhatOneShardRefused(t *testing.T) {
 }
 
 func newDispatcher(limits qos.Limits) *qos.Dispatcher {
+	return dispatcherOn(memstore.NewQueue(), limits)
+}
+
+func dispatcherOn(queue store.Queue, limits qos.Limits) *qos.Dispatcher {
 	plans := must(qos.NewPlans(qos.PlanConfig{DefaultTier: "trial", Tiers: map[string]qos.Tier{"trial": {Limits: limits}}}))
-	return must(qos.NewDispatcher(qos.Config{Store: memstore.NewQueue(), Plans: plans}))
+	return must(qos.NewDispatcher(qos.Config{Store: queue, Plans: plans}))
 }
 
 func TestSinkGetsWhatCannotBeQueued(t *testing.T) {
@@ -147,8 +171,8 @@ func TestARefusalOfAWholeCallSinksOnlyItsCause(t *testing.T) {
 			return w.Enqueue(ctx, msgs...)
 		}
 		w.send(change("A", 1), change("full", 2), change("A", 3))
-		start(t, w.in, cfg)
-		synctest.Wait()
+		start(t, w.in, inOneBatch(cfg))
+		time.Sleep(time.Second)
 		assert.Equal(t, []string{"A/1", "A/3"}, w.keys())
 		assert.Len(t, w.finals, 1)
 		assert.Len(t, w.acks(), 3)

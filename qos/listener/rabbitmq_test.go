@@ -154,7 +154,6 @@ func TestADeletedQueueIsAnError(t *testing.T) {
 	assert.ErrorIs(t, wait(), listener.ErrClosed)
 }
 
-// The broker's consumer_timeout also ends this way.
 func TestAChannelLostDuringAnOutageLeavesAllOnTheBroker(t *testing.T) {
 	mq := testserver.SharedRabbitMQ(t)
 	q, proxy, w := newQueue(dial(t, mq.URL), nil), testserver.NewProxy(t, mq.Addr), newWorld()
@@ -187,7 +186,9 @@ func TestNoStaleAckAfterTheClientRecovers(t *testing.T) {
 	}
 	in := q.consume(ch)
 	q.publish(change("A01", 1))
-	_, wait := start(t, in, cfg)
+	first := make(chan amqp.Delivery, 1)
+	first <- <-in
+	_, wait := start(t, first, cfg)
 	<-entered
 	proxy.Cut()
 	require.EqualValues(t, 1, (<-in).DeliveryTag, "the new session uses the tag again")
@@ -237,6 +238,19 @@ func TestParkFailsUnlessAQueueHasTheMessage(t *testing.T) {
 func TestABrokerInTrouble(t *testing.T) {
 	mq := testserver.NewRabbitMQ(t)
 
+	t.Run("an outage past consumer_timeout is an error, and loses nothing", func(t *testing.T) {
+		const settings = "application:set_env(rabbit, consumer_timeout, %d), application:set_env(rabbit, channel_tick_interval, 200)."
+		conn, w := dial(t, mq.URL), newWorld()
+		q := newQueue(conn, nil)
+		q.publish(changes(50)...)
+		require.NoError(t, mq.Ctl("eval", fmt.Sprintf(settings, 500)))
+		w.storeErr = errDown
+		_, wait := start(t, q.consume(must(conn.Channel())), w.config())
+		assert.ErrorContains(t, wait(), "timed out")
+		assert.Equal(t, changes(50), q.left(t))
+		require.NoError(t, mq.Ctl("eval", fmt.Sprintf(settings, 1_800_000)))
+	})
+
 	t.Run("a memory alarm stops neither good messages nor a shutdown", func(t *testing.T) {
 		conn, w := dial(t, mq.URL), newWorld()
 		q, cfg := newQueue(conn, nil), w.config()
@@ -259,41 +273,5 @@ func TestABrokerInTrouble(t *testing.T) {
 		_, wait := start(t, newQueue(conn, nil).consume(must(conn.Channel())), newWorld().config())
 		require.NoError(t, mq.Stop())
 		assert.ErrorIs(t, wait(), listener.ErrClosed)
-	})
-}
-
-// BenchmarkDrain empties a queue of 200-byte messages, with a consumer that
-// only acks each and with a listener that feeds memstore.
-func BenchmarkDrain(b *testing.B) {
-	conn := dial(b, testserver.SharedRabbitMQ(b).URL)
-	fill := func(b *testing.B) <-chan amqp.Delivery {
-		q, bodies := newQueue(conn, nil), make([]string, b.N)
-		for i := range bodies {
-			bodies[i] = fmt.Sprintf(`{"op":"update","adminId":"A%03d","id":%9d,"text":"%s"}`, i%1000, i, strings.Repeat("x", 143))
-		}
-		q.publish(bodies...)
-		b.Cleanup(func() { must(q.ch.QueueDelete(q.name, false, false, false)) })
-		b.ResetTimer()
-		return q.consume(q.ch)
-	}
-	b.Run("ack only", func(b *testing.B) {
-		in := fill(b)
-		for range b.N {
-			must(0, (<-in).Ack(false))
-		}
-		b.StopTimer()
-	})
-	b.Run("listener", func(b *testing.B) {
-		ctx, stop := context.WithCancel(b.Context())
-		defer stop()
-		d, cfg, left := newDispatcher(qos.Limits{}), newWorld().config(), b.N
-		cfg.Enqueue = func(ctx context.Context, msgs ...qos.Message) error {
-			if left -= len(msgs); left == 0 {
-				stop()
-			}
-			return d.Enqueue(ctx, msgs...)
-		}
-		require.NoError(b, listener.Run(ctx, fill(b), cfg))
-		b.StopTimer()
 	})
 }
