@@ -191,23 +191,37 @@ func (p *pool) vacancy(now, window time.Duration, batch int) vacancy {
 		}
 		return v
 	}
-	workers := len(p.running)
 	if p.outage.active() {
 		if now < p.outage.probeAt {
 			v.again = sooner(v.again, p.outage.probeAt)
-		} else if held < workers && p.find(func(j *job) bool { return j.probe }) == nil {
+		} else if held < len(p.running) && p.find(func(j *job) bool { return j.probe }) == nil {
 			v.leases, v.slow, v.probe = 1, 1, true
 		}
 		return v
 	}
-	most := maxAhead / batch
-	v.leases = max(workers+p.usual.starts(workers-p.slowBusy, window, most)-held, 0)
-	v.slow = v.leases
-	if p.slowLimit < workers {
-		room := p.slowLimit + p.usualSlow.starts(p.slowLimit, window, most) - p.slowBusy - p.slowWaiting
-		v.slow = min(max(room, 0), v.leases)
-	}
+	v.leases, v.slow = p.room(now, window, maxAhead/batch)
 	return v
+}
+
+// room is how many leases, and slow ones, fit. A worker that has been on its job
+// for a while is not counted on to start another soon, whatever the average says.
+func (p *pool) room(now, window time.Duration, most int) (leases, slow int) {
+	workers := len(p.running)
+	turning, turningSlow := workers, p.slowLimit
+	for _, j := range p.running {
+		if j != nil && now-j.started > maxWindow {
+			turning--
+			if j.lease.Slow {
+				turningSlow--
+			}
+		}
+	}
+	leases = max(workers+p.usual.starts(turning, window, most)-p.busy-len(p.waiting), 0)
+	if p.slowLimit == workers {
+		return leases, leases
+	}
+	slow = p.slowLimit + p.usualSlow.starts(turningSlow, window, most) - p.slowBusy - p.slowWaiting
+	return leases, min(max(slow, 0), leases)
 }
 
 // find returns a job that matches, among the running ones and the last claimed.
