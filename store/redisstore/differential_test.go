@@ -73,7 +73,8 @@ func (p *player) newPlan(tenant string) store.Plan {
 		if !p.timed || p.IntN(3) == 0 {
 			return store.Rate{PerSecond: math.Inf(1)}
 		}
-		return store.Rate{PerSecond: []float64{0, 7, 31}[p.IntN(3)], Burst: 1 + p.IntN(4)}
+		burst := 1 + p.IntN(4)
+		return []store.Rate{{}, {PerSecond: 7, Burst: burst}, {PerSecond: 31, Burst: burst}}[p.IntN(3)]
 	}
 	tier := p.IntN(2)
 	p.serial++
@@ -162,7 +163,7 @@ func (p *player) play(seed uint64) []string {
 	p.Rand, p.plans, p.timed, p.batch = rand.New(rand.NewPCG(seed, 0)), map[string]*store.Plan{}, seed%2 == 1, 1+2*int(seed/2%2)
 	ctx := p.t.Context()
 	for range 400 {
-		p.sleep(time.Microsecond + p.wait()/4)
+		p.sleep(time.Microsecond + (p.wait() / 4).Truncate(time.Microsecond))
 		switch n := p.IntN(20); {
 		case n < 4:
 			p.enqueue(ctx)
