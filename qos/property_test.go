@@ -91,7 +91,7 @@ func TestRatesOrderAndEndsHoldUnderRandomTraffic(t *testing.T) {
 			}
 			var sent []qos.Message
 			for i := range rapid.IntRange(20, 120).Draw(t, "messages") {
-				time.Sleep(rapid.SampledFrom([]time.Duration{0, 0, 1, 7, 40, 300}).Draw(t, "gap") * time.Millisecond)
+				time.Sleep(time.Duration(rapid.SampledFrom([]int{0, 0, 1, 7, 40, 300}).Draw(t, "gap")) * time.Millisecond)
 				if rapid.IntRange(0, 19).Draw(t, "change") == 19 {
 					change(0, 5, 50)
 				}

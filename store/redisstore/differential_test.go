@@ -127,7 +127,7 @@ func (p *player) claim(ctx context.Context) {
 func (p *player) settle(ctx context.Context) {
 	i := p.IntN(len(p.held))
 	l := p.held[i]
-	worked := []time.Duration{20, 1000, 8000, 300_000}[p.IntN(4)] * time.Microsecond
+	worked := time.Duration([]int{20, 1000, 8000, 300_000}[p.IntN(4)]) * time.Microsecond
 	if p.IntN(6) == 0 {
 		p.note("renew: %v", p.q.Renew(ctx, []store.Renewal{{Lease: l.ID, Worked: worked, Alone: p.IntN(2) == 0}}))
 		return

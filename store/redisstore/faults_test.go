@@ -48,6 +48,7 @@ func newDispatcher(tb testing.TB, q *Queue, cfg qos.PlanConfig, workers int) (*q
 
 // run runs a dispatcher until the test ends, or the returned function is called.
 func run(tb testing.TB, d *qos.Dispatcher, h qos.Handler) (stop func()) {
+	tb.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- d.Run(ctx, h) }()
