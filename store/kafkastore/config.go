@@ -101,6 +101,7 @@ func (c Config) producer(t topics) *sarama.Config {
 	s.Producer.RequiredAcks = sarama.WaitForAll
 	s.Producer.Idempotent, s.Net.MaxOpenRequests = true, 1
 	s.Producer.Return.Successes = true
+	s.ChannelBufferSize = 32 // a record that Append gave up on stays in memory until Kafka answers
 	s.Producer.Retry.Max, s.Producer.Retry.Backoff = 5, 200*time.Millisecond
 	s.Producer.MaxMessageBytes = topicMessageBytes - 32<<10 // it bounds a batch too, and only roughly
 	s.Producer.Partitioner = func(topic string) sarama.Partitioner {
