@@ -119,17 +119,17 @@ func TestAnOperatorsNight(t *testing.T) {
 	b.look("tenants")
 
 	// Find the throttled tenant, and pause it. For a moment each second it has a token.
-	b.fill("search", "a02")
+	b.fill("search", "a0")
 	b.click("", "Search")
-	assert.Contains(t, b.text("//h1"), "1 tenant")
-	for b.text(`//*[contains(@class,"tag")]`) != "Over its rate" {
+	assert.Contains(t, b.text("//h1"), "3 tenants")
+	for b.text(row("A02")+`//*[contains(@class,"tag")]`) != "Over its rate" {
 		b.click("", "Search")
 	}
-	assert.Equal(t, "rate 60/min burst 10 default tier", b.text(`//li[@class="hold"]`))
+	assert.Equal(t, "rate 60/min burst 10 default tier", b.text(row("A02")+`//li[@class="hold"]`))
+	b.look("search")
 	b.click(row("A02"), "Pause")
 	assert.Contains(t, b.text(row("A02")), "Paused")
 	assert.Equal(t, store.WhyPaused, s.why("A02"))
-	b.look("paused")
 
 	// A form sends back a name that is not text.
 	b.click("//header", "Tenants")

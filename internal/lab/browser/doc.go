@@ -1,5 +1,5 @@
 // Package browser tests the page of qos/admin in headless Chromium. To keep its
-// screenshots, which include the one in the docs:
+// screenshots, of which search-wide.png is docs/img/admin.png:
 //
 //	go test ./browser -screenshots /tmp/shots
 package browser

@@ -53,7 +53,7 @@ func newTab(t *testing.T) tab {
 	ctx, closeTab := chromedp.NewContext(ctx)
 	t.Cleanup(closeTab)
 	b := tab{t, ctx}
-	b.do(chromedp.EmulateViewport(1360, 700))
+	b.do(chromedp.EmulateViewport(1360, 500))
 	b.prefer("dark")
 	return b
 }
@@ -104,7 +104,7 @@ func (b tab) look(name string) {
 		name  string
 		width int64
 	}{{"narrow", 380}, {"medium", 1130}, {"wide", 1360}} {
-		b.do(chromedp.EmulateViewport(screen.width, 700))
+		b.do(chromedp.EmulateViewport(screen.width, 500))
 		assert.LessOrEqual(b, get(b, chromedp.Evaluate[int64]("document.documentElement.scrollWidth")), screen.width, "%s scrolls sideways", name)
 		if *screenshots != "" {
 			require.NoError(b, os.MkdirAll(*screenshots, 0o755))
