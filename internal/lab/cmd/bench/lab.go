@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/fairlane/fairlane/internal/testserver"
+)
+
+// workers is how many handlers run at once, on either side: a dispatcher's default.
+const workers = 16
+
+// sizes says how much each row does. Rates are compared, so asynq, which would
+// take two minutes over a million messages, is given fewer.
+type sizes struct {
+	rounds           int
+	backlog          int // messages in a drain, whatever the number of tenants
+	asynqBacklog     int
+	enqueues         int
+	asynqEnqueues    int
+	deliveries       int // from RabbitMQ
+	probes           int // messages whose wait is timed
+	idling, limiting time.Duration
+}
+
+var (
+	fullSizes = sizes{
+		rounds: 3, backlog: 1_000_000, asynqBacklog: 15_000, enqueues: 100_000, asynqEnqueues: 15_000,
+		deliveries: 60_000, probes: 400, idling: 3 * time.Second, limiting: 200 * time.Millisecond,
+	}
+	quickSizes = sizes{
+		rounds: 1, backlog: 100_000, asynqBacklog: 3_000, enqueues: 20_000, asynqEnqueues: 3_000,
+		deliveries: 8_000, probes: 100, idling: time.Second, limiting: 40 * time.Millisecond,
+	}
+)
+
+// A lab holds what the rows of one run share.
+type lab struct {
+	sizes
+	trace    []arrival
+	drains   map[drainRound]drained
+	limiters map[int]*limiterTimes // by the number of tenants
+	broker   *testserver.RabbitMQ  // nil until a row needs it
+}
+
+func newLab(o options) (*lab, error) {
+	l := &lab{sizes: fullSizes, drains: map[drainRound]drained{}, limiters: map[int]*limiterTimes{}}
+	if o.quick {
+		l.sizes = quickSizes
+	}
+	if o.rounds < 0 {
+		return nil, fmt.Errorf("-rounds is negative: %d", o.rounds)
+	}
+	l.rounds = cmp.Or(o.rounds, l.rounds)
+	var err error
+	if o.trace != "" {
+		l.trace, err = loadTrace(o.trace)
+	}
+	return l, err
+}
+
+func (l *lab) close() error {
+	if l.broker == nil {
+		return nil
+	}
+	return l.broker.Close()
+}
+
+// rowTime is how long a row may go on for the sake of more rounds.
+const rowTime = 45 * time.Second
+
+// A trial measures one side of a row once.
+type trial func(round int) (float64, error)
+
+// inTurn alternates the two sides, so that a machine whose speed drifts favours
+// neither. The peer may be nil. Slow rows get fewer rounds, and at least one.
+func (l *lab) inTurn(ours, peer trial) (figures, error) {
+	var f figures
+	began := time.Now()
+	for round := range l.rounds {
+		if spent := time.Since(began); round > 0 && spent+spent/time.Duration(round) > rowTime {
+			break
+		}
+		v, err := ours(round)
+		if err != nil {
+			return f, err
+		}
+		f.ours = append(f.ours, v)
+		if peer == nil {
+			continue
+		}
+		if v, err = peer(round); err != nil {
+			return f, err
+		}
+		f.peer = append(f.peer, v)
+	}
+	return f, nil
+}
