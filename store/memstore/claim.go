@@ -9,10 +9,13 @@ import (
 )
 
 // A tenant whose messages are tiny starts several in one turn, up to this much
-// worker time. Its account is charged for each, so shares stay exact.
+// worker time. Its account is charged for each, so shares stay exact. One with no
+// estimate yet has one of this many parts of the room for slow leases, which is
+// large only while such leases have proved tiny.
 const (
 	turnTime   = 250 * time.Microsecond
 	turnLeases = 64
+	turnParts  = 32
 )
 
 // A claiming is one call of Claim in progress.
@@ -21,6 +24,7 @@ type claiming struct {
 	leases     []store.Lease
 	deliveries []store.Delivery // backs the leases' Deliveries
 	ids        strings.Builder  // and their IDs
+	firstTurn  int
 	suspect    bool
 }
 
@@ -35,7 +39,7 @@ func (q *Queue) Claim(_ context.Context, req store.ClaimRequest) (store.Claim, e
 		q.place(q.timers[0].item)
 	}
 	req.Batch = max(req.Batch, 1)
-	c := claiming{req: req}
+	c := claiming{req: req, firstTurn: req.Slow / turnParts}
 	for !c.full() {
 		express := c.req.Slow <= 0
 		t := q.pick(express)
@@ -61,11 +65,16 @@ func (q *Queue) Claim(_ context.Context, req store.ClaimRequest) (store.Claim, e
 // turn starts as many of the tenant's leases as one turn allows.
 func (q *Queue) turn(c *claiming, t *tenant, express bool) {
 	slow := !express && !t.quick(q.now)
-	for range min(max(turnTime/t.estimate, 1), turnLeases) {
+	most := c.firstTurn
+	if t.measured {
+		most = int(turnTime / t.estimate)
+	}
+	for i := range min(max(most, 1), turnLeases) {
 		if c.full() || t.capped() || slow && c.req.Slow <= 0 || q.waitsToFill(t, &c.req) {
 			return
 		}
-		items := q.takeBatch(c, t)
+		// Keys that hold up the rest of a turn may well be free by the next.
+		items := q.takeBatch(c, t, i == 0 || c.req.Batch > 1)
 		if items == nil {
 			return
 		}
@@ -79,10 +88,10 @@ func (q *Queue) turn(c *claiming, t *tenant, express bool) {
 }
 
 // takeBatch returns the messages of one lease, linked by next.
-func (q *Queue) takeBatch(c *claiming, t *tenant) (first *item) {
+func (q *Queue) takeBatch(c *claiming, t *tenant, mayPark bool) (first *item) {
 	last := &first
 	for range c.req.Batch {
-		it := t.next(q.now)
+		it := t.next(q.now, mayPark)
 		if it == nil {
 			break
 		}

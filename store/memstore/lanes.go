@@ -217,13 +217,13 @@ func (l *lanes) hold(it *item) bool {
 
 // next takes the tenant's next message and its token, if both are there.
 // Retries and first attempts take turns, so that neither starves.
-func (t *tenant) next(now time.Duration) *item {
+func (t *tenant) next(now time.Duration, mayPark bool) *item {
 	var it *item
 	if t.retryTurn {
 		it = t.nextRetry(now)
 	}
 	if it == nil {
-		it = t.nextFirst(now)
+		it = t.nextFirst(now, mayPark)
 	}
 	if it == nil {
 		it = t.nextRetry(now)
@@ -252,7 +252,8 @@ func (t *tenant) nextRetry(now time.Duration) *item {
 	return it
 }
 
-func (t *tenant) nextFirst(now time.Duration) *item {
+// nextFirst parks the messages whose keys are held, or else stops at one.
+func (t *tenant) nextFirst(now time.Duration, mayPark bool) *item {
 	if !t.bucket.has(now) {
 		return nil
 	}
@@ -262,6 +263,9 @@ func (t *tenant) nextFirst(now time.Duration) *item {
 		return it
 	}
 	for it := t.line.head; it != nil; it = t.line.head {
+		if _, held := t.keys[it.msg.Key]; held && !mayPark {
+			break
+		}
 		t.take(it)
 		switch {
 		case !t.hold(it):

@@ -17,8 +17,7 @@ const poll = time.Second
 // A claimID names one call of lua/claim.lua, and so its leases.
 type claimID [12]byte
 
-// A leaseID is what a store.Lease's ID holds. The first leaseRefSize bytes are
-// the reference that lua/settle.lua takes.
+// A leaseID is what a store.Lease's ID holds.
 type leaseID struct {
 	claim    claimID
 	turn, at int
@@ -27,23 +26,25 @@ type leaseID struct {
 	estimate time.Duration
 }
 
-const (
-	leaseRefSize = 16
-	leaseIDSize  = leaseRefSize + 8
-)
+const leaseIDSize = 24
 
-func (l *leaseID) append(b []byte) []byte {
-	b = appendUint16(appendUint16(append(b, l.claim[:]...), l.turn), l.at)
-	return appendUint32(appendUint16(appendUint16(b, l.shard), l.size), int(l.estimate.Microseconds()))
+// appendRef appends the part by which lua/settle.lua finds the lease.
+func (l *leaseID) appendRef(b []byte) []byte {
+	return appendUint16(appendUint16(append(b, l.claim[:]...), l.turn), l.at)
 }
 
-// parseLeaseID fills in what is not in the reference. An id that is not ours has size 0.
+func (l *leaseID) append(b []byte) []byte {
+	return appendUint32(appendUint16(appendUint16(l.appendRef(b), l.shard), l.size), int(l.estimate.Microseconds()))
+}
+
+// parseLeaseID returns size 0 for an id that is not ours.
 func (q *Queue) parseLeaseID(id string) leaseID {
 	if len(id) != leaseIDSize {
 		return leaseID{}
 	}
-	r := reader{rest: id[leaseRefSize:]}
-	l := leaseID{shard: r.int(2), size: r.int(2), estimate: time.Duration(r.int(4)) * time.Microsecond}
+	var l leaseID
+	r := reader{rest: id[copy(l.claim[:], id):]}
+	l.turn, l.at, l.shard, l.size, l.estimate = r.int(2), r.int(2), r.int(2), r.int(2), time.Duration(r.int(4))*time.Microsecond
 	if l.shard >= len(q.shards) {
 		return leaseID{}
 	}

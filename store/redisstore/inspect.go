@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/fairlane/fairlane/internal/status"
 	"github.com/fairlane/fairlane/store"
 )
@@ -35,9 +37,26 @@ func (q *Queue) inspect(ctx context.Context, s *shard, pager *status.Pager) erro
 		pager.AddTier(r.text(), int64(r.float()))
 	}
 	seen := map[string]struct{}{} // HSCAN may repeat a field
-	for cursor := uint64(0); ; {
-		var pairs []string
-		if pairs, cursor, err = q.client.HScan(ctx, s.keys[keyTenants], cursor, "", scanSize).Result(); err != nil {
+	// The next reply is fetched while this one is decoded.
+	ctx, cancel := context.WithCancel(ctx)
+	replies := make(chan *redis.ScanCmd, 2)
+	defer func() {
+		cancel()
+		for range replies { //nolint:revive // until the scan has stopped
+		}
+	}()
+	go func() {
+		defer close(replies)
+		for cursor, more := uint64(0), true; more; {
+			reply := q.client.HScan(ctx, s.keys[keyTenants], cursor, "", scanSize)
+			_, cursor = reply.Val()
+			more = cursor != 0 && reply.Err() == nil
+			replies <- reply
+		}
+	}()
+	for reply := range replies {
+		pairs, _, err := reply.Result()
+		if err != nil {
 			return explain(err)
 		}
 		for ; len(pairs) >= 2; pairs = pairs[2:] {
@@ -52,10 +71,8 @@ func (q *Queue) inspect(ctx context.Context, s *shard, pager *status.Pager) erro
 			}
 			pager.Add(&t, now)
 		}
-		if cursor == 0 {
-			return nil
-		}
 	}
+	return nil
 }
 
 // decodeTenant reads TENANT_FORMAT of lua/layout.lua. plan is room for its plan.

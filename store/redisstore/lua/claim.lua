@@ -1,9 +1,10 @@
 -- ARGV[2] is the request. ARGV[3] lists claims to abandon, and ARGV[4] each
 -- tier's portion. The reply is a summary and then the leased records.
 local FIRST_ESTIMATE = 100000
-local TURN_TIME, TURN_LEASES = 250, 64 -- tiny messages start several to a turn
+local TURN_TIME, TURN_LEASES, TURN_PARTS = 250, 64, 32 -- tiny messages start several to a turn
 
 local id, wanted, slowLeft, batch, ttl, batchWait = unpackAt('<c12I4I4I4dd', ARGV[2])
+local firstTurn = slowLeft / TURN_PARTS -- of a tenant that has no estimate
 local records, count = {''}, 0
 local weights = {} -- of each tier's ready tenants, before any was served
 
@@ -31,53 +32,78 @@ if claim then -- a repeat, whose first reply was lost
   if claim.claimed + claim.ttl <= now then return summarize({turns = {}}) end
   for _, turn in ipairs(claim.turns) do
     for i = turn[FROM], turn[TO] do
-      records[i + 1] = call('HGET', MESSAGES, pack('>I6c0', claim.seqs[i], turn[NAME]))
+      records[i + 1] = call('HGET', MESSAGES, pack('>I6c0', seqOf(claim, turn, i), turn[NAME]))
     end
   end
   return summarize(claim)
 end
-claim = {claimed = now, ttl = ttl, open = 0, turns = {}, seqs = {}, sizes = {}, keys = {}, renewed = {}}
+claim = {claimed = now, ttl = ttl, turns = {}, seqs = {}, sizes = {}, keys = {}, renewed = {}}
 
--- takeLease adds one lease's messages to the claim, and says how many.
-local function takeLease(t, ahead)
+-- note adds to a turn the n messages that are now in `records`, from seq on.
+local function note(turn, seq, n)
+  if count < turn[FROM] then turn[BASE] = seq - count - 1 end
+  if turn[BASE] ~= seq - count - 1 then
+    for i = 1, n do claim.seqs[count + i] = seq + i - 1 end
+  end
+  count = count + n
+end
+
+-- takeMessages adds up to `most` messages to a turn, and says how many. Unless
+-- it fills a batch, it parks only to find the turn's first message: the keys
+-- that hold up later ones may well be free by the next turn.
+local function takeMessages(t, turn, most)
   local before = count
-  repeat
-    local seq, record, m = nextMessage(t, ahead)
-    if not seq then break end
-    local suspect = m and m.crashes >= SUSPECT_AFTER
-    if suspect and count > before then
-      refund(t, m)
-      t.retryTurn = m.retry
-      rejoin(t, m)
-      break
+  while count - before < most do
+    local n = takePlain(t, most - count + before, records, claim.keys, count)
+    if n > 0 then
+      note(turn, t.head - n, n)
+    else
+      local m = nextMessage(t, batch > 1 or count < turn[FROM])
+      if not m then break end
+      local suspect = m.crashes >= SUSPECT_AFTER
+      if suspect and batch > 1 and count > before then
+        refund(t, m)
+        t.retryTurn = m.retry
+        rejoin(t, m)
+        break
+      end
+      records[count + 2], claim.keys[count + 1] = m.record, m.key ~= '' and m.key or nil
+      note(turn, m.seq, 1)
+      if suspect then
+        wanted = 0
+        break
+      end
     end
-    count, budget = count + 1, budget - 1 - #record / 2048
-    claim.seqs[count], records[count + 1] = seq, record
-    if m and m.key ~= '' then claim.keys[count] = m.key end
-    if suspect then wanted = 0 end
-  until count - before == batch or suspect
+  end
+  noteHead(t)
   return count - before
+end
+
+-- takeBatches adds up to `most` leases to a turn, and says how many.
+local function takeBatches(t, turn, most)
+  local leases = 0
+  while leases < most and wanted > 0 and budget > 0 and not waitsToFill(t, batch, batchWait) do
+    local size = takeMessages(t, turn, batch)
+    if size == 0 then break end
+    if size > 1 then claim.sizes[count - size + 1] = size end
+    leases, t.startedAt = leases + 1, now
+  end
+  return leases
 end
 
 -- takeTurn starts as many of the tenant's leases as one turn allows.
 local function takeTurn(t, express)
   local tier, slow = t.tier, not express and not quick(t)
-  local estimate = t.measured and t.estimate or FIRST_ESTIMATE
-  local most = min(max(floor(TURN_TIME / estimate), 1), TURN_LEASES, wanted, slow and slowLeft or NEVER)
+  local estimate, most = t.estimate, TURN_TIME / t.estimate
+  if estimate == 0 then estimate, most = FIRST_ESTIMATE, firstTurn end
+  most = min(max(floor(most), 1), TURN_LEASES, wanted, slow and slowLeft or NEVER)
   if t.plan.maxInFlight > 0 then most = min(most, t.plan.maxInFlight - t.running) end
-  local ahead = min(most * batch, t.tokens, TURN_LEASES) + 1 -- one more, for noteHead
-  local from, leases = count + 1, 0
-  while leases < most and wanted > 0 and budget > 0 and not (batch > 1 and waitsToFill(t, batch, batchWait)) do
-    local size = takeLease(t, ahead)
-    if size == 0 then break end
-    if size > 1 then claim.sizes[count - size + 1] = size end
-    if batch > 1 then noteHead(t) end
-    leases, wanted, t.startedAt = leases + 1, wanted - 1, now
-  end
-  noteHead(t)
+  local turn = {t.name, tier.index, estimate, express, slow, count + 1, 0, 0}
+  local leases = (batch > 1 and takeBatches or takeMessages)(t, turn, most)
   if leases == 0 then return end
-  claim.turns[#claim.turns + 1] = {t.name, tier.index, estimate, express, slow, from, count}
-  claim.open, t.running, tier.pending = claim.open + leases, t.running + leases, tier.pending + leases * estimate
+  turn[TO], claim.turns[#claim.turns + 1] = count, turn
+  wanted, t.startedAt = wanted - leases, now
+  t.running, tier.pending = t.running + leases, tier.pending + leases * estimate
   if slow then slowLeft = slowLeft - leases end
   if express then return end
   t.pending, tier.clock = t.pending + leases * estimate, max(tier.clock, t.tag)
@@ -122,11 +148,12 @@ while wanted > 0 and budget > 0 do
   if not t then break end
   takeTurn(t, express)
   if express then leaveExpress(t) end -- to the back
-  place(t)
+  placed[t] = place(t)
   budget = budget - TENANT_COST
 end
 
-if claim.open > 0 then
+if count > 0 then
+  claim.open = string.rep('1', count)
   claims[id], meta.expiryAt = claim, min(meta.expiryAt, now + ttl)
   call('ZADD', EXPIRY, now + ttl, id)
 end

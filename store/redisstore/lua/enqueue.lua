@@ -14,6 +14,8 @@ while at <= #runs do
   local name, plan, flagList
   name, plan, flagList, at = unpackAt('<Hc0Hc0Hc0', runs, at)
   local t = loadTenant(name, true)
+  -- More messages change nothing for one that is ready and cannot be quiet.
+  placed[t] = placed[t] ~= false and plan == t.plan.raw and t.readyPlace ~= '' and t.line > 1
   adopt(t, plan)
   for i = 1, #flagList do
     local flags = byte(flagList, i)

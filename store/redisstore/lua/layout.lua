@@ -136,10 +136,10 @@ end
 
 -- The line is the sequences from head to tail, of which `line` are still there.
 -- front, parked and retrying count the lanes in ASIDE, and due is the earliest
--- retry. headAt and asideAt are when the oldest of each was accepted. The rest
--- is explained where it is used.
+-- retry. headAt and asideAt are when the oldest of each was accepted. estimate
+-- is 0 until a lease has finished. The rest is explained where it is used.
 local TENANT_FORMAT = '<BHI4I4I4I4I4I4I4I4I6I6I6ddddddddddddddBc0Bc0Hc0'
-local PAUSED, MEASURED, RETRY_TURN = 1, 2, 4
+local PAUSED, RETRY_TURN = 1, 2
 local loaded, touched = {}, {}
 
 -- loadTenant returns a tenant's state, which save will write back. It returns
@@ -160,12 +160,12 @@ local function loadTenant(name, add)
   tier, plan = tiers[tier], decodePlan(plan)
   if now > refilledAt then -- a clock that steps back earns nothing twice
     local elapsed = (now - refilledAt) / 1000000
-    tokens = min(plan.burst, tokens + elapsed * plan.rate)
-    retryTokens = min(plan.retryBurst, retryTokens + elapsed * plan.retryRate)
+    if tokens < plan.burst then tokens = min(plan.burst, tokens + elapsed * plan.rate) end
+    if retryTokens < plan.retryBurst then retryTokens = min(plan.retryBurst, retryTokens + elapsed * plan.retryRate) end
     refilledAt = now
   end
-  t = {
-    name = name, tier = tier, plan = plan, paused = flags % 2 == 1, measured = flags % 4 >= MEASURED,
+  t = { -- 32 fields: one more would double the table's size
+    name = name, tier = tier, plan = plan, paused = flags % 2 == 1,
     retryTurn = flags >= RETRY_TURN, line = line, front = front, parked = parked, retrying = retrying,
     running = running, estimate = estimate, fillTo = fillTo, head = head, tail = tail, barrier = barrier,
     tag = tag + (era - tier.era) * ERA, pending = pending, due = due, headAt = headAt, asideAt = asideAt,
@@ -179,7 +179,7 @@ local function loadTenant(name, add)
 end
 
 local function encodeTenant(t)
-  local flags = (t.paused and PAUSED or 0) + (t.measured and MEASURED or 0) + (t.retryTurn and RETRY_TURN or 0)
+  local flags = (t.paused and PAUSED or 0) + (t.retryTurn and RETRY_TURN or 0)
   return pack(TENANT_FORMAT, flags, t.tier.index, t.tier.era, t.line, t.front, t.parked, t.retrying, t.running,
     t.estimate, t.fillTo, t.head, t.tail, t.barrier, t.tag, t.pending, t.due, t.headAt, t.asideAt, t.tokens,
     t.retryTokens, t.refilledAt, t.slowUntil, t.worked, t.workedAt, t.startedAt, t.fillUntil, t.timer,

@@ -1,13 +1,13 @@
 -- A claim holds the leases of one call, so that a lease costs no key of its own:
 --
---   turns    {name, tier, estimate, express, slow, from, to}: leases of one tenant
---   seqs     each message's sequence; a lease is named by its first index, `at`,
---            and the sequence there becomes 0 when it ends
---   sizes    by `at`, the messages of a lease that has more than one
+--   turns    {name, tier, estimate, express, slow, from, to, base}: the messages
+--            at these indexes are one tenant's, and their sequences base + index
+--   seqs     by index, the sequences that are not
 --   keys     by index, the messages' keys
+--   open     a '1' for each message whose lease has not ended, and else a '0'
+--   sizes    for a lease of several messages, how many, by its first index `at`
 --   renewed  by `at`, {expires, overrun, alone} of a lease that has been renewed
---   open     how many leases have not ended
-local NAME, TIER, ESTIMATE, EXPRESS, SLOW, FROM, TO = 1, 2, 3, 4, 5, 6, 7
+local NAME, TIER, ESTIMATE, EXPRESS, SLOW, FROM, TO, BASE = 1, 2, 3, 4, 5, 6, 7, 8
 local EXPIRES, OVERRUN, ALONE = 1, 2, 3
 local SUSPECT_AFTER = 2
 local claims = {}
@@ -24,7 +24,7 @@ end
 
 local function saveClaims()
   for id, claim in pairs(claims) do
-    if claim and claim.open > 0 then
+    if claim and string.find(claim.open, '1', 1, true) then
       call('HSET', CLAIMS, id, cmsgpack.pack(claim))
     elseif claim then
       call('HDEL', CLAIMS, id)
@@ -38,11 +38,9 @@ local function expiresAt(claim, at)
   return renewed and renewed[EXPIRES] or claim.claimed + claim.ttl
 end
 
--- liveClaim returns the claim of a lease that has neither ended nor run out.
-local function liveClaim(id, at)
-  local claim = loadClaim(id)
-  return claim and (claim.seqs[at] or 0) > 0 and expiresAt(claim, at) > now and claim
-end
+local function isOpen(claim, at) return byte(claim.open, at) == byte('1') end
+local function lastOf(claim, at) return at + (claim.sizes[at] or 1) - 1 end
+local function seqOf(claim, turn, i) return claim.seqs[i] or turn[BASE] + i end
 
 -- charge adds worker time to the accounts that a turn is on.
 local function charge(t, turn, cost)
@@ -52,24 +50,24 @@ local function charge(t, turn, cost)
   if not turn[EXPRESS] then t.tag = t.tag + cost / t.plan.weight end
 end
 
--- finish ends a lease, and replaces its estimate with what it cost.
-local function finish(t, claim, turn, at, cost)
-  local tier, renewed = tiers[turn[TIER]], claim.renewed[at]
+-- finish ends a lease, and replaces its estimate with what it cost. It ends
+-- several in a row if they have one message each and were never renewed.
+local function finish(t, claim, turn, at, leases, cost)
+  local tier, renewed, estimate = tiers[turn[TIER]], claim.renewed[at], leases * turn[ESTIMATE]
   if renewed then cost, claim.renewed[at] = cost - renewed[OVERRUN], nil end
-  claim.seqs[at], claim.open = 0, claim.open - 1
-  t.running, t.fillUntil, tier.pending = t.running - 1, 0, tier.pending - turn[ESTIMATE]
-  if not turn[EXPRESS] then t.pending = t.pending - turn[ESTIMATE] end
+  local last = lastOf(claim, at + leases - 1)
+  claim.open = sub(claim.open, 1, at - 1) .. string.rep('0', last - at + 1) .. sub(claim.open, last + 1)
+  t.running, t.fillUntil, tier.pending = t.running - leases, 0, tier.pending - estimate
+  if not turn[EXPRESS] then t.pending = t.pending - estimate end
   charge(t, turn, cost)
 end
-
-local function lastOf(claim, at) return at + (claim.sizes[at] or 1) - 1 end
 
 -- handBack undoes a lease that was never started.
 local function handBack(t, claim, turn, at)
   for i = at, lastOf(claim, at) do
-    local m = readMessage(t, claim.seqs[i])
+    local m = readMessage(t, seqOf(claim, turn, i))
     refund(t, m)
     rejoin(t, m)
   end
-  finish(t, claim, turn, at, 0)
+  finish(t, claim, turn, at, 1, 0)
 end

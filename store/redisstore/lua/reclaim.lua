@@ -5,7 +5,7 @@ local function eachLease(claim, fn)
   for _, turn in ipairs(claim.turns) do
     local at = turn[FROM]
     while at <= turn[TO] do
-      if claim.seqs[at] > 0 then fn(turn, at) end
+      if isOpen(claim, at) then fn(turn, at) end
       at = lastOf(claim, at) + 1
     end
   end
@@ -14,7 +14,7 @@ end
 local function crash(claim, turn, at)
   local t, renewed = loadTenant(turn[NAME]), claim.renewed[at] or {0, 0, false}
   for i = at, lastOf(claim, at) do
-    local m = readMessage(t, claim.seqs[i])
+    local m = readMessage(t, seqOf(claim, turn, i))
     if m.crashes < SUSPECT_AFTER or renewed[ALONE] then
       m.crashes = m.crashes + 1
       writeMessage(t, m)
@@ -22,7 +22,7 @@ local function crash(claim, turn, at)
     rejoin(t, m)
     budget = budget - 2 * ASIDE_COST - floor(#m.record / 1024)
   end
-  finish(t, claim, turn, at, turn[ESTIMATE] + renewed[OVERRUN])
+  finish(t, claim, turn, at, 1, turn[ESTIMATE] + renewed[OVERRUN])
 end
 
 local function earliest(key)
@@ -53,7 +53,8 @@ end
 local function fireTimers()
   if meta.timerAt > now or budget <= 512 then return end
   for _, name in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', now, 'LIMIT', '0', math.ceil((budget - 512) / TENANT_COST))) do
-    place(loadTenant(name))
+    local t = loadTenant(name)
+    placed[t] = place(t)
     budget = budget - TENANT_COST
   end
   changed, meta.timerAt = true, select(2, earliest(TIMERS))

@@ -4,7 +4,7 @@ local MAX_TIER_DEBT = 30 * 1000000
 local REMEMBER = 60 * 1000000 -- slowness, and an idle tenant's tag
 local TOKEN = 1 - 1e-9        -- forgives the rounding in a token that has just been earned
 
-local function quick(t) return t.measured and now >= t.slowUntil end
+local function quick(t) return t.estimate > 0 and now >= t.slowUntil end
 local function capped(t) return t.plan.maxInFlight > 0 and t.running >= t.plan.maxInFlight end
 local function tierShare(tier) return tier.share * tier.portion end
 
@@ -12,7 +12,8 @@ local function tierShare(tier) return tier.share * tier.portion end
 local function holdsAt(t, tokens, rate, burst, n)
   if tokens + 1e-9 >= n then return 0 end
   if n > burst then return NEVER end
-  return t.refilledAt + math.ceil((n - tokens) / rate * 1000000)
+  local wait = math.ceil((n - tokens) / rate * 1000000)
+  return wait < 2 ^ 52 and t.refilledAt + wait or NEVER
 end
 
 local function readyAt(t)
@@ -41,7 +42,7 @@ local function setTimer(t, at)
     call('ZREM', TIMERS, t.name)
     return
   end
-  call('ZADD', TIMERS, at, t.name)
+  call('ZADD', TIMERS, string.format('%d', at), t.name) -- Redis is slow to print a double
   if at < meta.timerAt then meta.timerAt, news = at, true end
 end
 
@@ -127,12 +128,15 @@ local function adopt(t, raw)
   t.retryTokens = plan.retryRate == NEVER and NEVER or min(t.retryTokens, plan.retryBurst)
 end
 
+-- The tenants that need no placing again.
+local placed = {}
+
 -- save places and writes every tenant that was loaded. With `wake` it tells
 -- idle dispatchers of any news; their slow poll covers for a lost message.
 local function save(wake)
   local states, forgotten, listed, unlisted = {}, {}, {}, {}
   for _, t in ipairs(touched) do
-    if place(t) then
+    if placed[t] or place(t) then
       local n = #states
       states[n + 1], states[n + 2] = t.name, encodeTenant(t)
     else

@@ -1,16 +1,20 @@
--- ARGV[3] lists leases: claim id, turn, `at`, time worked, and one of the kinds
--- below. The reply lists those that were lost.
+-- ARGV[3] lists leases: claim id, turn, `at`, time worked, one of the kinds
+-- below, and how many leases in a row that stands for, each having worked so
+-- long. More than one are all done, and of one message each. The reply lists
+-- the leases that were lost.
 local ALL_DONE, UNSTARTED, RESULTS, RENEW, RENEW_ALONE = 0, 1, 2, 3, 4
 local DONE, RETRY_NEXT, POSTPONE, RELEASE, FAIL = 0, 1, 2, 3, 4
 local MAX_ESTIMATE, QUICK_LIMIT = 1000000, 50000
 
 local ended, endedCount = {}, 0
 
-local function remove(t, claim, i)
-  endedCount = endedCount + 1
-  ended[endedCount] = pack('>I6c0', claim.seqs[i], t.name)
-  local key = claim.keys[i]
-  if key then free(t, key) end
+local function remove(t, claim, turn, from, to)
+  local name, base, seqs, keys, n = t.name, turn[BASE], claim.seqs, claim.keys, endedCount - from + 1
+  for i = from, to do
+    ended[n + i] = pack('>I6c0', seqs[i] or base + i, name)
+    if keys[i] then free(t, keys[i]) end
+  end
+  endedCount = n + to
 end
 
 local function fail(t, m, reason, text)
@@ -20,12 +24,12 @@ local function fail(t, m, reason, text)
   call('ZADD', FAILED, '0', id .. head .. kind)
 end
 
-local function move(t, claim, i, outcome, wait, reason, text)
-  if outcome == DONE then return remove(t, claim, i) end
-  local m = readMessage(t, claim.seqs[i])
+local function move(t, claim, turn, i, outcome, wait, reason, text)
+  if outcome == DONE then return remove(t, claim, turn, i, i) end
+  local m = readMessage(t, seqOf(claim, turn, i))
   if outcome == FAIL then
     fail(t, m, reason, text)
-    return remove(t, claim, i)
+    return remove(t, claim, turn, i, i)
   end
   if outcome ~= RELEASE then
     if outcome == RETRY_NEXT then m.attempt = m.attempt + 1 end
@@ -36,12 +40,12 @@ local function move(t, claim, i, outcome, wait, reason, text)
   rejoin(t, m)
 end
 
--- measure learns from a lease that has run to its end.
-local function measure(t, worked)
-  if not t.measured then t.estimate, t.measured = worked, true end
-  t.estimate = min(floor((7 * t.estimate + worked) / 8), MAX_ESTIMATE)
+-- measure learns from leases that have run to their end.
+local function measure(t, leases, worked)
+  if t.estimate == 0 then t.estimate = worked end
+  t.estimate = min(floor(worked + (t.estimate - worked) * (7 / 8) ^ leases), MAX_ESTIMATE)
   if t.workedAt < now then t.worked, t.workedAt = t.worked * math.exp((t.workedAt - now) / 60000000), now end
-  t.worked = t.worked + worked
+  t.worked = t.worked + leases * worked
 end
 
 -- renew also charges what the lease has worked beyond its estimate.
@@ -52,38 +56,49 @@ local function renew(t, claim, turn, at, worked, alone)
   charge(t, turn, extra)
 end
 
+local function update(claim, turn, at, leases, worked, kind, results)
+  local t = loadTenant(turn[NAME])
+  if worked > QUICK_LIMIT then t.slowUntil = now + REMEMBER end
+  if kind >= RENEW then return renew(t, claim, turn, at, worked, kind == RENEW_ALONE) end
+  if kind == UNSTARTED then return handBack(t, claim, turn, at) end
+  if kind == ALL_DONE then
+    remove(t, claim, turn, at, lastOf(claim, at + leases - 1))
+  else
+    local pos = 1
+    for i = at, lastOf(claim, at) do
+      local outcome, wait, reason, text
+      outcome, wait, reason, text, pos = unpackAt('<BdHc0Hc0', results, pos)
+      move(t, claim, turn, i, outcome, wait, reason, text)
+    end
+  end
+  finish(t, claim, turn, at, leases, leases * worked)
+  measure(t, leases, worked)
+end
+
+-- untouched reports whether leases in a row are all as they were claimed.
+local function untouched(claim, at, leases)
+  return next(claim.renewed) == nil and expiresAt(claim, at) > now
+    and sub(claim.open, at, at + leases - 1) == string.rep('1', leases)
+end
+
 local list, pos, n, lost = ARGV[3], 1, 0, {}
 while pos <= #list do
-  local id, turn, at, worked, kind, results
-  id, turn, at, worked, kind, pos = unpackAt('<c12HHdB', list, pos)
+  local id, turn, first, worked, kind, leases, results
+  id, turn, first, worked, kind, leases, pos = unpackAt('<c12HHdBH', list, pos)
   if kind == RESULTS then results, pos = unpackAt('<I4c0', list, pos) end
-  local claim = liveClaim(id, at)
-  if claim then
-    turn = claim.turns[turn]
-    local t = loadTenant(turn[NAME])
-    if worked > QUICK_LIMIT then t.slowUntil = now + REMEMBER end
-    if kind >= RENEW then
-      renew(t, claim, turn, at, worked, kind == RENEW_ALONE)
-    elseif kind == UNSTARTED then
-      handBack(t, claim, turn, at)
-    else
-      local from = 1
-      for i = at, lastOf(claim, at) do
-        if results then
-          local outcome, wait, reason, text
-          outcome, wait, reason, text, from = unpackAt('<BdHc0Hc0', results, from)
-          move(t, claim, i, outcome, wait, reason, text)
-        else
-          remove(t, claim, i)
-        end
-      end
-      finish(t, claim, turn, at, worked)
-      measure(t, worked)
-    end
+  local claim = loadClaim(id)
+  if leases > 1 and claim and untouched(claim, first, leases) then
+    update(claim, claim.turns[turn], first, leases, worked, kind)
   else
-    lost[#lost + 1] = pack('<H', n)
+    for at = first, first + leases - 1 do
+      if claim and isOpen(claim, at) and expiresAt(claim, at) > now then
+        update(claim, claim.turns[turn], at, 1, worked, kind, results)
+      else
+        lost[#lost + 1] = pack('<H', n + at - first)
+      end
+    end
   end
-  n = n + 1
+  n = n + leases
 end
 callMany('HDEL', MESSAGES, ended)
 saveClaims()

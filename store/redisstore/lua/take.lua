@@ -1,5 +1,4 @@
--- Taking a tenant's next message, for claim.lua. Each function returns its
--- sequence, its record, and the message decoded unless it is a plain one.
+-- Taking a tenant's next message, for claim.lua.
 
 -- A script blocks Redis, so it stops when this is spent, and says to come back.
 -- A unit is about what a plain message costs.
@@ -13,43 +12,72 @@ local function takeFrom(t, lane, letter)
   local m = readMessage(t, (unpackAt('>I6', rest, #rest - 5)))
   takeAside(t, m, lane)
   budget = budget - ASIDE_COST
-  return m.seq, m.record, m
+  return m
 end
 
-local function nextFirst(t, ahead)
-  if t.tokens < TOKEN then return end
+-- nextFirst parks the messages whose keys are held, or else stops at one.
+local function nextFirst(t, mayPark)
+  if t.tokens < TOKEN then return nil end
   if t.front > 0 then return takeFrom(t, 'front', 'f') end
   while t.line > 0 do
-    local record = peek(t, ahead)
-    local seq = t.head
-    t.head, t.line = seq + 1, t.line - 1
-    if byte(record) == 0 then return seq, record end
-    local m = decodeMessage(seq, record)
-    budget = budget - 1
-    if m.key ~= '' and call('SADD', HELD, prefix(t) .. m.key) == 0 then
+    local record = peek(t, 16)
+    local m = decodeMessage(t.head, record)
+    local held = m.key ~= '' and call('SADD', HELD, prefix(t) .. m.key) == 0
+    if held and not mayPark then return nil end
+    t.head, t.line, budget = t.head + 1, t.line - 1, budget - 2 - #record / 2048
+    if held then
       putAside(t, m, 'parked')
     elseif m.retry then -- a redrive has had its turn in line, and now needs a retry token
       putBack(t, m)
     else
-      return seq, record, m
+      return m
     end
-    budget = budget - ASIDE_COST - floor(#record / 2048)
-    if budget <= 0 then return end
+    budget = budget - ASIDE_COST
+    if budget <= 0 then return nil end
   end
 end
 
--- Retries and first attempts take turns, so that neither starves.
-local function nextMessage(t, ahead)
-  local seq, record, m
-  if not (t.retryTurn and retryStartable(t)) then seq, record, m = nextFirst(t, ahead) end
-  if seq then
+-- nextMessage takes a message and its token, if both are there. Retries and
+-- first attempts take turns, so that neither starves.
+local function nextMessage(t, mayPark)
+  local m = not (t.retryTurn and retryStartable(t)) and nextFirst(t, mayPark)
+  if m then
     t.tokens, t.retryTurn = t.tokens - 1, true
   elseif retryStartable(t) then
-    seq, record, m = takeFrom(t, 'retrying', 'r')
+    m = takeFrom(t, 'retrying', 'r')
     t.retryTokens, t.retryTurn = t.retryTokens - 1, false
+  else
+    return nil
   end
-  if m and m.latest and latestSeq(t, m.key) == seq then call('HDEL', LATEST, prefix(t) .. m.key) end
-  return seq, record, m
+  if m.latest and latestSeq(t, m.key) == m.seq then call('HDEL', LATEST, prefix(t) .. m.key) end
+  return m
+end
+
+-- takePlain does what up to `most` calls of nextMessage would, at a fraction of
+-- the cost, for as long as the line has messages with nothing special about
+-- them. It puts their records and keys after index `count`, and says how many.
+local function takePlain(t, most, records, keys, count)
+  most = min(most, t.line, floor(t.tokens + 1e-9), 64)
+  if most < 1 or t.front > 0 or retryStartable(t) then return 0 end
+  peek(t, most + 1) -- one more, for noteHead
+  local list, offset, n, bytes, held = fetched, t.head - fetchedFrom, 0, 0, nil
+  while n < most do
+    local record = list[offset + n]
+    local flags = record and byte(record)
+    if flags == KEYED then
+      held = held or prefix(t)
+      local key = unpackAt('<Hc0', record, 10)
+      if call('SADD', HELD, held .. key) == 0 then break end
+      keys[count + n + 1], bytes = key, bytes + 2048
+    elseif flags ~= 0 then
+      break
+    end
+    n, bytes = n + 1, bytes + #record
+    records[count + n + 1] = record
+  end
+  t.head, t.line, t.tokens, t.retryTurn = t.head + n, t.line - n, t.tokens - n, t.retryTurn or n > 0
+  budget = budget - n - bytes / 2048
+  return n
 end
 
 -- waitsToFill holds a tenant back while its batch is short of messages or tokens.
