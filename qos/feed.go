@@ -5,13 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/fairlane/fairlane/store"
 )
 
-// maxWindow is how far ahead of its workers a dispatcher may claim.
-const maxWindow = 3 * time.Millisecond
+const (
+	// maxWindow is how far ahead of its workers a dispatcher may claim.
+	maxWindow = 3 * time.Millisecond
+	// With this many more settlements than workers, messages are so tiny that
+	// the store sets the pace. It is then kept busy with both calls at once.
+	overlapFrom = 64
+)
 
 // A feeder moves work between the store and the pool. It settles before it
 // claims, so that the store chooses on exact charges and freed keys. Whatever
@@ -47,15 +53,24 @@ func (f *feeder) feed(ctx context.Context, stop func()) error {
 	defer timer.Stop()
 	for {
 		began := f.now()
-		f.settle(began)
+		var settled sync.WaitGroup
+		if f.collect(began) > f.cfg.Workers+overlapFrom {
+			settled.Go(func() { f.settle(); f.pool.changed.raise() })
+		} else {
+			f.settle()
+		}
 		v := f.pool.vacancy(f.now(), min(2*f.roundTrip.value, maxWindow), f.batch.Size)
 		f.logOutage(v.outage)
+		wakeAt := v.again
+		if v.leases > 0 && ctx.Err() == nil {
+			wakeAt = sooner(wakeAt, f.fill(ctx, v, began))
+		}
+		settled.Wait()
+		if v.suspect != nil && ctx.Err() == nil {
+			wakeAt = sooner(wakeAt, f.fill(ctx, v, began))
+		}
 		if v.over && len(f.unsettled) == 0 {
 			return cmp.Or(f.fatal, f.settleErr)
-		}
-		wakeAt := v.again
-		if (v.leases > 0 || v.suspect != nil) && ctx.Err() == nil {
-			wakeAt = sooner(wakeAt, f.fill(ctx, v, began))
 		}
 		if f.fatal != nil {
 			stop()
@@ -141,14 +156,19 @@ func (f *feeder) isolate(ctx context.Context, j *job) error {
 	return err
 }
 
-// settle tells the store how jobs ended. What it cannot tell now it tries again
-// for the length of a lease, after which the store hands the work out anew.
-func (f *feeder) settle(now time.Duration) {
-	batch, retrying := f.settlements[:0], len(f.unsettled) > 0 && now >= f.settleAt
-	if retrying {
+// collect gathers what there is to settle, and says how much.
+func (f *feeder) collect(now time.Duration) int {
+	batch := f.settlements[:0]
+	if now >= f.settleAt {
 		batch, f.unsettled = append(batch, f.unsettled...), nil
 	}
 	f.settlements = f.pool.collect(now, batch)
+	return len(f.settlements)
+}
+
+// settle tells the store how jobs ended. What it cannot tell now it tries again
+// for the length of a lease, after which the store hands the work out anew.
+func (f *feeder) settle() {
 	if len(f.settlements) == 0 {
 		return
 	}

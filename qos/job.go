@@ -31,8 +31,8 @@ const maxCrashes = store.SuspectAfter + 1
 // A jobContext is a handler's context. The timer and channel behind it cost
 // more than the rest of a dispatch, so they are made when first asked for.
 type jobContext struct {
-	base     context.Context
-	deadline time.Time // zero if there is none
+	run     *run
+	started time.Duration
 
 	mu     sync.Mutex
 	ended  endCause
@@ -40,11 +40,17 @@ type jobContext struct {
 	cancel func(error)
 }
 
-func (c *jobContext) Deadline() (time.Time, bool) { return c.deadline, !c.deadline.IsZero() }
-func (c *jobContext) Done() <-chan struct{}       { return c.get().Done() }
-func (c *jobContext) Err() error                  { return c.get().Err() }
-func (c *jobContext) Value(key any) any           { return c.get().Value(key) }
-func (c *jobContext) String() string              { return "qos handler context" }
+func (c *jobContext) Deadline() (deadline time.Time, ok bool) {
+	if c.run.cfg.Timeout == NoLimit {
+		return deadline, false
+	}
+	return c.run.epoch.Add(c.started).Add(c.run.cfg.Timeout), true
+}
+
+func (c *jobContext) Done() <-chan struct{} { return c.get().Done() }
+func (c *jobContext) Err() error            { return c.get().Err() }
+func (c *jobContext) Value(key any) any     { return c.get().Value(key) }
+func (c *jobContext) String() string        { return "qos handler context" }
 
 func (c *jobContext) get() context.Context {
 	c.mu.Lock()
@@ -52,13 +58,12 @@ func (c *jobContext) get() context.Context {
 	if c.inner != nil {
 		return c.inner
 	}
-	inner, cancel := context.WithCancelCause(c.base)
+	inner, cancel := context.WithCancelCause(c.run.base)
 	c.inner, c.cancel = inner, cancel
-	switch {
-	case c.ended != notEnded:
+	if c.ended != notEnded {
 		cancel(c.ended.err())
-	case !c.deadline.IsZero():
-		timed, stop := context.WithDeadline(inner, c.deadline)
+	} else if deadline, ok := c.Deadline(); ok {
+		timed, stop := context.WithDeadline(inner, deadline)
 		c.inner, c.cancel = timed, func(cause error) { cancel(cause); stop() }
 	}
 	return c.inner

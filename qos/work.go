@@ -51,10 +51,7 @@ func (r *run) call(j *job) (errs []error) {
 			r.cfg.Logger.Error("qos: the handler panicked", "tenant", batch[0].Message.Tenant, "error", errtext.Of(errs[0]))
 		}
 	}()
-	j.ctx.base = r.base
-	if r.cfg.Timeout != NoLimit {
-		j.ctx.deadline = r.epoch.Add(j.started).Add(r.cfg.Timeout)
-	}
+	j.ctx.run, j.ctx.started = r, j.started
 	return r.handle(&j.ctx, batch)
 }
 

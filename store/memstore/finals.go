@@ -58,7 +58,7 @@ func (q *Queue) addFinal(t *tenant, it *item, result *store.Result) {
 	serial := q.nextSerial()
 	q.finals.slots = append(q.finals.slots, finalSlot{serial, &final{
 		Final: store.Final{
-			ID: strconv.FormatUint(serial, 10), Message: it.msg, Tier: t.plan.Tier,
+			ID: strconv.FormatUint(serial, 10), Message: copyMessage(it.msg), Tier: t.plan.Tier,
 			Reason: result.Reason, Error: result.Error, Time: time.Now().Round(0),
 		},
 		plan: t.plan, latest: it.latest,

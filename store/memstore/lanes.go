@@ -38,6 +38,7 @@ const (
 // lanes holds one tenant's waiting messages.
 type lanes struct {
 	line    itemList
+	slab    slab
 	front   heap[*item]         // by serial
 	retries heap[*item]         // by due time
 	keys    map[string]itemList // the keys that are held, and who is parked behind each
@@ -99,9 +100,8 @@ func (q *Queue) accept(t *tenant, it *item) bool {
 		return false
 	}
 	it.serial, it.lane = q.nextSerial(), inLine
-	t.line.push(it)
-	if it.latest {
-		t.markLatest(it)
+	if kept := t.append(it); it.latest {
+		t.markLatest(kept)
 	} else if key != "" {
 		t.barrier = it.serial
 	}
@@ -172,7 +172,7 @@ func (t *tenant) rejoin(it *item) {
 		if later := t.latest[it.msg.Key]; later != nil {
 			t.tier.superseded++
 			if supersedes(later, it) {
-				t.free(it.msg.Key)
+				t.end(it)
 				return
 			}
 			t.take(later)

@@ -157,7 +157,7 @@ func (q *Queue) settle(l *lease, s *store.Settlement) {
 	t.measure(q.now, worked)
 	for i, it := 0, l.pop(); it != nil; i, it = i+1, l.pop() {
 		if s.Results == nil {
-			t.free(it.msg.Key)
+			t.end(it)
 		} else {
 			q.move(l, it, &s.Results[i])
 		}
@@ -180,9 +180,9 @@ func (q *Queue) move(l *lease, it *item, result *store.Result) {
 		t.rejoin(it)
 	case store.Fail:
 		q.addFinal(t, it, result)
-		t.free(it.msg.Key)
+		t.end(it)
 	case store.Done:
-		t.free(it.msg.Key)
+		t.end(it)
 	}
 }
 

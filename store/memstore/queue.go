@@ -9,7 +9,6 @@
 package memstore
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"math"
@@ -76,17 +75,14 @@ func (q *Queue) nextSerial() uint64 {
 
 // Enqueue implements [store.Queue].
 func (q *Queue) Enqueue(_ context.Context, entries []store.Entry) error {
-	items := make([]*item, 0, min(len(entries), 8))
-	for i := range entries {
-		items = append(items, &item{msg: copyMessage(entries[i].Message), latest: entries[i].LatestWins})
-	}
 	q.lock()
 	defer q.wakeAndUnlock()
 	var refused []store.Refusal
-	for i, it := range items {
-		t := q.tenant(it.msg.Tenant)
-		q.adopt(t, entries[i].Plan)
-		if !q.accept(t, it) {
+	for i := range entries {
+		e := &entries[i]
+		t := q.tenant(e.Message.Tenant)
+		q.adopt(t, e.Plan)
+		if !q.accept(t, &item{msg: t.keepMessage(e.Message), latest: e.LatestWins}) {
 			refused = append(refused, store.Refusal{Index: i, Err: store.ErrBacklogFull})
 		}
 		q.place(t)
@@ -126,11 +122,6 @@ func (q *Queue) forget(t *tenant) {
 	if len(q.tenants) < q.peak/4 { // a Go map never shrinks
 		q.tenants, q.peak = maps.Collect(maps.All(q.tenants)), len(q.tenants)
 	}
-}
-
-func copyMessage(m store.Message) store.Message {
-	m.Body, m.Header = bytes.Clone(m.Body), maps.Clone(m.Header)
-	return m
 }
 
 func partial(refused []store.Refusal) error {
