@@ -52,8 +52,11 @@ end
 
 local function fireTimers()
   if meta.timerAt > now or budget <= 512 then return end
-  for _, name in ipairs(call('ZRANGEBYSCORE', TIMERS, '-inf', now, 'LIMIT', '0', math.ceil((budget - 512) / TENANT_COST))) do
+  local due = call('ZRANGEBYSCORE', TIMERS, '-inf', now, 'LIMIT', '0', math.ceil((budget - 512) / TENANT_COST))
+  callMany('ZREM', TIMERS, due)
+  for _, name in ipairs(due) do
     local t = loadTenant(name)
+    t.timer = NEVER
     placed[t] = place(t)
     budget = budget - TENANT_COST
   end

@@ -35,13 +35,11 @@ local function forgetAt(t)
   return (floor(at / 1000000) + 1) * 1000000
 end
 
+-- A timer is never put back or cleared: one that fires early only has its tenant
+-- placed again, which is cheaper than moving it for every message.
 local function setTimer(t, at)
-  if at == t.timer then return end
+  if at >= t.timer then return end
   t.timer = at
-  if at == NEVER then
-    call('ZREM', TIMERS, t.name)
-    return
-  end
   call('ZADD', TIMERS, string.format('%d', at), t.name) -- Redis is slow to print a double
   if at < meta.timerAt then meta.timerAt, news = at, true end
 end
@@ -86,22 +84,17 @@ local function placeReady(t)
 end
 
 -- place files a tenant that has changed: as ready, under a timer, or nowhere
--- until something else changes.
+-- until something else changes. It returns false for one that is to be forgotten.
 local function place(t)
   local at = readyAt(t)
   if at <= now then
     placeReady(t)
-    at = NEVER
-  else
-    leaveReady(t)
-    if waiting(t) + t.running == 0 and not t.paused then at = forgetAt(t) end
+    return true
   end
-  if at <= now then -- save forgets it
-    setTimer(t, NEVER)
-    return false
-  end
-  setTimer(t, at)
-  return true
+  leaveReady(t)
+  if waiting(t) + t.running == 0 and not t.paused then at = forgetAt(t) end
+  if at > now then setTimer(t, at) end
+  return at > now
 end
 
 local function older(plan, than)
@@ -150,6 +143,7 @@ local function save(wake)
   end
   callMany('HSET', TENANTS, states)
   callMany('HDEL', TENANTS, forgotten)
+  callMany('ZREM', TIMERS, forgotten)
   callMany('ZREM', PLANS, unlisted)
   callMany('ZADD', PLANS, listed)
   if changed or #touched > 0 then call('SET', META, cmsgpack.pack(meta)) end

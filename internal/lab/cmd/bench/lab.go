@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/fairlane/fairlane/internal/testserver"
@@ -30,8 +31,8 @@ var (
 		deliveries: 60_000, probes: 400, idling: 3 * time.Second, limiting: 200 * time.Millisecond,
 	}
 	quickSizes = sizes{
-		rounds: 1, backlog: 100_000, asynqBacklog: 3_000, enqueues: 20_000, asynqEnqueues: 3_000,
-		deliveries: 8_000, probes: 100, idling: time.Second, limiting: 40 * time.Millisecond,
+		rounds: 1, backlog: 50_000, asynqBacklog: 2_000, enqueues: 10_000, asynqEnqueues: 2_000,
+		deliveries: 8_000, probes: 60, idling: 600 * time.Millisecond, limiting: 40 * time.Millisecond,
 	}
 )
 
@@ -41,13 +42,20 @@ type lab struct {
 	trace    []arrival
 	drains   map[drainRound]drained
 	limiters map[int]*limiterTimes // by the number of tenants
-	broker   *testserver.RabbitMQ  // nil until a row needs it
+
+	// broker starts RabbitMQ the first time that it is called.
+	broker     func() (*testserver.RabbitMQ, error)
+	brokerUsed bool
+	// hurried starts the broker beside the rows that mostly sleep, which saves a
+	// quick run a fifth of its time and adds a little noise to them.
+	hurried bool
 }
 
 func newLab(o options) (*lab, error) {
 	l := &lab{sizes: fullSizes, drains: map[drainRound]drained{}, limiters: map[int]*limiterTimes{}}
+	l.broker = sync.OnceValues(startBroker)
 	if o.quick {
-		l.sizes = quickSizes
+		l.sizes, l.hurried = quickSizes, o.only == ""
 	}
 	if o.rounds < 0 {
 		return nil, fmt.Errorf("-rounds is negative: %d", o.rounds)
@@ -61,10 +69,14 @@ func newLab(o options) (*lab, error) {
 }
 
 func (l *lab) close() error {
-	if l.broker == nil {
+	if !l.brokerUsed {
 		return nil
 	}
-	return l.broker.Close()
+	broker, err := l.broker()
+	if err != nil {
+		return err
+	}
+	return broker.Close()
 }
 
 // rowTime is how long a row may go on for the sake of more rounds.

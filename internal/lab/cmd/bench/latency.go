@@ -30,6 +30,10 @@ const warmUp = 100 * time.Millisecond
 // besideFlooder sends a message every 50 ms beside a flood that outlasts them.
 // Any faster, and asynq would fall ever further behind, which would flatter us.
 func (l *lab) besideFlooder(ctx context.Context) (figures, error) {
+	if l.hurried {
+		l.brokerUsed = true
+		go l.broker() //nolint:errcheck // the rows that need it report the error
+	}
 	p := probing{probes: l.probes / 4, gap: 50 * time.Millisecond, flood: 1000, slow: 500 * time.Millisecond}
 	perTenant := &side{name: "asynq", open: func(_ context.Context, c *redis.Client) (queue, error) {
 		return newAsynq(c, quietTenant, floodTenant), nil

@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -138,15 +139,21 @@ func (l *lab) timeLimiters(ctx context.Context, tenants int) (*limiterTimes, err
 		names[i] = tenantName(i)
 	}
 	t := &limiterTimes{allocs: make([]float64, l.rounds)}
+	var seen sync.WaitGroup
+	collect := debug.SetGCPercent(-1) // nearly all of it stays live
 	for _, lim := range limiters {
 		t.names = append(t.names, lim.name)
-		for _, name := range names {
-			lim.allow(name)
-		}
+		seen.Go(func() {
+			for _, name := range names {
+				lim.allow(name)
+			}
+		})
 		for cores := range t.nanos {
 			t.nanos[cores] = append(t.nanos[cores], nil)
 		}
 	}
+	seen.Wait()
+	debug.SetGCPercent(collect)
 	rand.New(rand.NewPCG(1, 1)).Shuffle(tenants, func(i, j int) { names[i], names[j] = names[j], names[i] })
 	runtime.GC()
 

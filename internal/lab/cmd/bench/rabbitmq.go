@@ -98,19 +98,27 @@ func (l *lab) wrapping(ctx context.Context) (figures, error) {
 	)
 }
 
-// deliver returns the rate at which read empties a full queue. The first use
-// starts the broker, and warms it up so that the side that goes first is not
-// the slower for that.
-func (l *lab) deliver(ctx context.Context, side string, read reader) (rate float64, err error) {
-	if l.broker == nil {
-		if l.broker, err = testserver.StartRabbitMQ(); err != nil {
-			return 0, err
-		}
-		if _, err := deliver(ctx, l.broker.URL, "acks", ackEvery(1), 3*prefetch); err != nil {
-			return 0, err
-		}
+// startBroker also warms it up, so that the side that goes first is not the
+// slower for that.
+func startBroker() (*testserver.RabbitMQ, error) {
+	broker, err := testserver.StartRabbitMQ()
+	if err != nil {
+		return nil, err
 	}
-	return deliver(ctx, l.broker.URL, side, read, l.deliveries)
+	if _, err := deliver(context.Background(), broker.URL, "acks", ackEvery(1), 3*prefetch); err != nil {
+		return nil, errors.Join(err, broker.Close())
+	}
+	return broker, nil
+}
+
+// deliver returns the rate at which read empties a full queue.
+func (l *lab) deliver(ctx context.Context, side string, read reader) (rate float64, err error) {
+	l.brokerUsed = true
+	broker, err := l.broker()
+	if err != nil {
+		return 0, err
+	}
+	return deliver(ctx, broker.URL, side, read, l.deliveries)
 }
 
 func deliver(ctx context.Context, url, side string, read reader, messages int) (rate float64, err error) {

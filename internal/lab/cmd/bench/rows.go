@@ -44,8 +44,8 @@ func (l *lab) rows() []row {
 		{"enqueue-10", rate, "asynq", atLeast(3.5), l.enqueueing(10)},
 		{"enqueue-10k", rate, "asynq", atLeast(2), l.enqueueing(10_000)},
 		{"redis-bytes", "B/msg", "asynq", atMost(0.25), l.compare(usual, peer(1000), overhead)},
-		{"quiet-p99", "ms", "asynq, two queues", atMost(1.0 / 20), l.besideFlooder},
 		{"pickup", "ms", "Redis Streams", atMost(3), l.pickUp},
+		{"quiet-p99", "ms", "asynq, two queues", atMost(1.0 / 20), l.besideFlooder},
 		{"idle-empty", "% core", "", oursAtMost(0.5), l.idle(0)},
 		{"idle-throttled", "% core", "", oursAtMost(0.5), l.idle(10_000)},
 	}

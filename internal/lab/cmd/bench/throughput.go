@@ -19,7 +19,7 @@ type drain struct {
 }
 
 func (l *lab) ourDrain(tenants int) drain {
-	return drain{fairlane, load{messages: l.backlog, tenants: tenants}}
+	return drain{fairlane, load{messages: max(l.backlog, tenants), tenants: tenants}}
 }
 
 func (l *lab) asynqDrain(tenants int) drain {
