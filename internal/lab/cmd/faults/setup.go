@@ -1,0 +1,189 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"path/filepath"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/fairlane/fairlane/internal/lab/history"
+	"github.com/fairlane/fairlane/internal/testserver"
+	"github.com/fairlane/fairlane/store/kafkastore"
+	"github.com/fairlane/fairlane/store/redisstore"
+)
+
+// durable is what docs/redis.md asks for where nothing may be lost.
+var durable = []string{"--appendonly", "yes", "--appendfsync", "always"}
+
+// setUp starts the scenario's servers. close ends them, even after an error.
+func (t *trial) setUp(ctx context.Context) (err error) {
+	if t.journal, err = history.Open(filepath.Join(t.dir, "journal")); err != nil {
+		return err
+	}
+	t.own(t.journal)
+	if err := t.setUpRedis(); err != nil {
+		return err
+	}
+	if t.messageRate > 0 {
+		if err := t.setUpMessages(ctx); err != nil {
+			return err
+		}
+	}
+	if t.requestRate > 0 {
+		return t.setUpRequests(ctx)
+	}
+	return nil
+}
+
+func (t *trial) own(c io.Closer) { t.closers = append(t.closers, c) }
+
+func (t *trial) add(s service, addr string, server server) {
+	t.addrs[s], t.servers[s] = append(t.addrs[s], addr), append(t.servers[s], server)
+}
+
+func (t *trial) setUpRedis() error {
+	var nodes []*testserver.Redis
+	if t.tuning.Shards > 0 {
+		cluster, err := testserver.StartRedisCluster(durable...)
+		if err != nil {
+			return err
+		}
+		nodes = cluster.Nodes
+	} else {
+		node, err := testserver.StartRedis(durable...)
+		if err != nil {
+			return err
+		}
+		nodes = append(nodes, node)
+	}
+	for _, node := range nodes {
+		client := redis.NewClient(&redis.Options{Addr: node.Addr, ReadTimeout: time.Minute})
+		t.own(node)
+		t.own(client)
+		t.add(toRedis, node.Addr, node)
+		t.nodes = append(t.nodes, client)
+	}
+	return nil
+}
+
+func (t *trial) setUpMessages(ctx context.Context) error {
+	client := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: t.addrs[toRedis]})
+	t.own(client)
+	queue, err := redisstore.NewQueue(ctx, redisstore.QueueConfig{Client: client, Shards: t.tuning.Shards})
+	if err != nil {
+		return err
+	}
+	t.queue, t.finals = queue, append(t.finals, queue)
+
+	start := t.campaign.broker
+	if t.ownBroker {
+		start = testserver.StartRabbitMQ
+	}
+	broker, err := start()
+	if err != nil {
+		return err
+	}
+	t.add(toBroker, broker.Addr, broker)
+	t.publisher = &publisher{url: broker.URL, queue: t.label, journal: t.journal}
+	err = t.publisher.connect()
+	if t.ownBroker {
+		t.own(broker)
+		sleep(ctx, 6*time.Second) // see testserver.RabbitMQ
+	}
+	return err
+}
+
+func (t *trial) setUpRequests(ctx context.Context) error {
+	// The web processes share one socket, which stands in for a load balancer.
+	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	if t.socket, err = socket.File(); err != nil {
+		return err
+	}
+	t.own(t.socket)
+	t.addrs[toWeb] = []string{socket.Addr().String()}
+	if !t.kafka {
+		return nil
+	}
+	kafka, err := testserver.StartKafka()
+	if err != nil {
+		return err
+	}
+	t.own(kafka)
+	t.add(toKafka, kafka.Addr, kafka)
+	cfg := kafkaConfig(kafka.Addr, t.label)
+	if err := kafkastore.CreateTopics(ctx, cfg); err != nil {
+		return err
+	}
+	log, err := kafkastore.NewLog(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	t.own(log)
+	t.finals = append(t.finals, log)
+	return nil
+}
+
+// addr returns the address of a service's first server, if there is one.
+func (t *trial) addr(s service) string {
+	if len(t.addrs[s]) == 0 {
+		return ""
+	}
+	return t.addrs[s][0]
+}
+
+// staff starts the scenario's processes, which last until ctx ends.
+func (t *trial) staff(ctx context.Context) error {
+	var roles []role
+	if t.messageRate > 0 {
+		roles = append(roles, roleListener, roleWorker, roleWorker, roleWorker)
+	}
+	if t.requestRate > 0 {
+		roles = append(roles, roleWeb, roleWeb)
+	}
+	if t.kafka {
+		roles = append(roles, roleReplayer, roleReplayer)
+	}
+	for _, r := range roles {
+		s, err := t.newSlot(r)
+		if err != nil {
+			return err
+		}
+		p, err := s.start()
+		if err != nil {
+			return err
+		}
+		t.slots[r] = append(t.slots[r], s)
+		t.keepers.Go(func() { s.keep(ctx, p) })
+	}
+	return nil
+}
+
+func (t *trial) newSlot(r role) (*slot, error) {
+	s := &slot{
+		trial: t, name: fmt.Sprintf("%s-%d", r, len(t.slots[r])+1), proxies: map[string]*testserver.Proxy{},
+		spec: spec{
+			Role: r, Journal: filepath.Join(t.dir, "journal"), Name: t.label, Tuning: t.tuning,
+			Redis: t.addrs[toRedis], Broker: t.addr(toBroker), Kafka: t.addr(toKafka), Web: "http://" + t.addr(toWeb),
+			Routes: map[string]string{},
+		},
+	}
+	for _, addrs := range t.addrs {
+		for _, addr := range addrs {
+			proxy, err := testserver.StartProxy(addr)
+			if err != nil {
+				return nil, err
+			}
+			t.own(proxy)
+			s.proxies[addr], s.spec.Routes[addr] = proxy, proxy.Addr
+		}
+	}
+	return s, nil
+}
