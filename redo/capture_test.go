@@ -318,11 +318,12 @@ func TestStampsRiseAndClientsCannotSetThem(t *testing.T) {
 			last, ids[redo.IDFrom(r.Context())] = last+1, true
 			w.WriteHeader(http.StatusInternalServerError)
 		}))
-		for _, forged := range []string{"", "1", "v1.9000000000000000000.00", "v1.1.00.bad"} {
+		madeUp := "v1.1.00." + strings.Repeat("0", 64)
+		for _, forged := range []string{"", "1", "v1.9000000000000000000.00", madeUp, madeUp + ".00000000"} {
 			require.Equal(t, 202, call(api, "PUT", "/", "", "Fairlane-Replay", forged, "Fairlane-Outcome", "outcome=done", redo.IDHeader, "mine").Code)
 			require.Equal(t, 500, call(api, "GET", "/", "", "Fairlane-Replay", forged).Code)
 		}
-		require.Len(t, ids, 8)
+		require.Len(t, ids, 10)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -70,4 +71,20 @@ func TestAForwarderSignsNoLiveRequest(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, 500, call(forwarder, "PUT", "/", "").Code)
 	require.Equal(t, 500, call(newCapture(t, redo.CaptureConfig{Log: newSpyLog()}).Wrap(forwarder), "GET", "/", "").Code)
+}
+
+func TestAReplaysHeaderWithAnotherStampHasNoEffect(t *testing.T) {
+	log := newSpyLog()
+	var header string
+	forward(t, log, "/r", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { header = r.Header.Get("Fairlane-Replay") }))
+	first := log.records()[0].Message.Stamp
+	edited := strings.Replace(header, fmt.Sprint(first), "1", 1)
+	require.NotEqual(t, header, edited)
+
+	var got redo.Stamp
+	api := newCapture(t, redo.CaptureConfig{Log: log, Secrets: [][]byte{secret}}).Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		got = redo.StampFrom(r.Context())
+	}))
+	require.Equal(t, 200, call(api, "PUT", "/r", "body", "Fairlane-Replay", edited).Code)
+	require.Greater(t, got, first)
 }

@@ -7,9 +7,9 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// replayHeader is "v1.<stamp>.<id in hex>.<HMAC-SHA256 in hex>". It needs no
-	// expiry: sent again, it is the same write with the same stamp.
+	// replayHeader is "v1.<stamp>.<id in hex>.<HMAC-SHA256 in hex>.<seal>". It needs
+	// no expiry: sent again, it is the same write with the same stamp.
 	replayHeader = "Fairlane-Replay"
 	// outcomeHeader answers it, in the syntax of a URL's query.
 	outcomeHeader = "Fairlane-Outcome"
@@ -27,11 +27,17 @@ const (
 	minSecret = 16
 )
 
-var signedShape = regexp.MustCompile(`^v[0-9]+\..*\.[0-9a-f]{64}$`)
+// seal ends a replayHeader with a checksum, and every later version must do the
+// same. It has no secret and proves nothing. It lets a server that cannot verify
+// a header tell one that a Forwarder made from one that a client made up or edited.
+func seal(value string) string {
+	return fmt.Sprintf("%s.%08x", value, crc32.ChecksumIEEE([]byte(value)))
+}
 
-// looksSigned reports whether a replayHeader has the shape that a Forwarder, of
-// this version or a later one, gives it.
-func looksSigned(value string) bool { return signedShape.MatchString(value) }
+func isSealed(value string) bool {
+	end := strings.LastIndexByte(value, '.')
+	return end > 0 && seal(value[:end]) == value
+}
 
 // A signed is what a signature vouches for.
 type signed struct {
@@ -45,7 +51,7 @@ func (s signed) header(secret []byte) string {
 	mac := hmac.New(sha256.New, secret)
 	mac.Write(fmt.Appendf(nil, "%s\n%s\n%s\n", claims, s.method, s.target))
 	mac.Write(s.body)
-	return claims + "." + hex.EncodeToString(mac.Sum(nil))
+	return seal(claims + "." + hex.EncodeToString(mac.Sum(nil)))
 }
 
 // verify returns s with the stamp and id that the header gives, if one of the
