@@ -94,11 +94,27 @@ func weigh(err error) weight {
 // onlyStale is errors.Is(err, ErrStale), but false if err joins that with a
 // real failure.
 func onlyStale(err error) bool {
-	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
-		if joined, ok := cause.(interface{ Unwrap() []error }); ok {
-			parts := joined.Unwrap()
-			return len(parts) > 0 && !slices.ContainsFunc(parts, func(part error) bool { return !onlyStale(part) })
-		}
+	if parts := joinedIn(err); len(parts) > 0 {
+		return !slices.ContainsFunc(parts, func(part error) bool { return !onlyStale(part) })
 	}
 	return errors.Is(err, ErrStale)
+}
+
+// onlyPermanent is retry.IsPermanent, but false if err joins a permanent error
+// with another, such as a timeout, behind which a write may have landed.
+func onlyPermanent(err error) bool {
+	if parts := joinedIn(err); slices.ContainsFunc(parts, retry.IsPermanent) {
+		return !slices.ContainsFunc(parts, func(part error) bool { return !onlyPermanent(part) })
+	}
+	return retry.IsPermanent(err)
+}
+
+// joinedIn returns the parts of the first error in err's chain that has several.
+func joinedIn(err error) []error {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if joined, ok := err.(interface{ Unwrap() []error }); ok {
+			return joined.Unwrap()
+		}
+	}
+	return nil
 }

@@ -120,7 +120,7 @@ func (g *Guard) ApplyAll(ctx context.Context, tenant string, resources []string,
 		err = nil
 	}
 	named := namedIn(err, resources)
-	rejected := retry.IsPermanent(err)
+	rejected := onlyPermanent(err)
 	anyRefused := len(refused) > 0
 	for i, resource := range fresh {
 		cause := err
@@ -131,7 +131,7 @@ func (g *Guard) ApplyAll(ctx context.Context, tenant string, resources []string,
 			effects[i] = store.Written
 			continue
 		}
-		if rejected || retry.IsPermanent(cause) {
+		if rejected || onlyPermanent(cause) {
 			effects[i] = store.Rejected
 		}
 		refused[resource] = cause

@@ -59,6 +59,9 @@ func TestWhatAWritesErrorMeansForOlderWrites(t *testing.T) {
 		"a permanent batch":    {retry.Permanent(redo.BatchError{"a": errDown}), "written stale"},
 		"an unknown resource":  {redo.BatchError{"A": errDown}, "behind behind"},
 		"joined with a plain":  {errors.Join(redo.BatchError{"a": errDown}, errDown), "behind behind"},
+		"permanent in part":    {errors.Join(rejected, errDown), "behind behind"},
+		"permanent in all":     {errors.Join(rejected, rejected), "written written"},
+		"a permanent join":     {retry.Permanent(errors.Join(errDown, errDown)), "written written"},
 		"stale for some other": {redo.ErrStale, "behind behind"},
 	} {
 		t.Run(name, func(t *testing.T) {
