@@ -167,11 +167,11 @@ func returns(headers amqp.Table) int64 {
 func (b *Buffer) mayNack(h *held, reason Reason) bool {
 	limit := int64(b.cfg.DeliveryLimit)
 	switch reason {
-	case DeadLettered:
+	case ReasonDeadLettered:
 		return h.returns < math.MaxInt64
-	case Overdue:
+	case ReasonOverdue:
 		return h.returns < limit/4
-	case Shutdown:
+	case ReasonShutdown:
 		// It may come straight back, and then closing the channel counts too.
 		return h.returns < limit-1
 	default:
@@ -181,9 +181,9 @@ func (b *Buffer) mayNack(h *held, reason Reason) bool {
 
 func (b *Buffer) overdueReason() Reason {
 	if b.cfg.DeadLetter {
-		return DeadLettered
+		return ReasonDeadLettered
 	}
-	return Overdue
+	return ReasonOverdue
 }
 
 func (b *Buffer) len() int { return b.kept.len + b.queue.len }
@@ -280,7 +280,7 @@ func (b *Buffer) nack(ctx context.Context, taken []held, reason Reason) {
 		defer close(written)
 		for _, h := range taken {
 			// A nack fails only with its channel, which gives the message back too.
-			if h.Nack(false, reason != DeadLettered) == nil {
+			if h.Nack(false, reason != ReasonDeadLettered) == nil {
 				b.rec.nacked(reason, time.Since(h.arrived))
 			}
 		}
@@ -307,7 +307,7 @@ func (b *Buffer) shutDown(ctx context.Context, in <-chan amqp.Delivery) {
 		default:
 		}
 	}
-	b.requeue(ctx, Shutdown, everything)
+	b.requeue(ctx, ReasonShutdown, everything)
 	b.rec.buffered(-b.len())
 	b.kept, b.queue = ring[held]{}, ring[held]{}
 }

@@ -63,11 +63,11 @@ type Hooks struct {
 // A Reason says why a message was nacked.
 type Reason string
 
-// Every nack but DeadLettered requeues its message.
+// Every nack but ReasonDeadLettered requeues its message.
 const (
-	Overdue      Reason = "overdue"       // it waited too long
-	DeadLettered Reason = "dead_lettered" // it waited too long, and Config.DeadLetter is set
-	Shrunk       Reason = "shrunk"        // a Consumer's new window has no room for it
-	Stalled      Reason = "stalled"       // all of a Consumer's workers are stuck
-	Shutdown     Reason = "shutdown"      // the context ended
+	ReasonOverdue      Reason = "overdue"       // it waited too long
+	ReasonDeadLettered Reason = "dead_lettered" // it waited too long, and Config.DeadLetter is set
+	ReasonShrunk       Reason = "shrunk"        // a Consumer's new window has no room for it
+	ReasonStalled      Reason = "stalled"       // all of a Consumer's workers are stuck
+	ReasonShutdown     Reason = "shutdown"      // the context ended
 )

@@ -264,7 +264,7 @@ func TestConsumerSaysWhenAHandlerThatDoesNotAckStarvesIt(t *testing.T) {
 }
 
 func TestConsumerRequeuesAtOnceWhatAShrinkOrAStallLeavesOver(t *testing.T) {
-	for reason, handling := range map[codel.Reason]time.Duration{codel.Shrunk: 200 * ms, codel.Stalled: time.Hour} {
+	for reason, handling := range map[codel.Reason]time.Duration{codel.ReasonShrunk: 200 * ms, codel.ReasonStalled: time.Hour} {
 		onFake(t, amqp.QueueTypeClassic, func(r *rig) {
 			r.fill(2000)
 			r.fake.SetDelay(50 * ms)

@@ -225,7 +225,7 @@ func (s *session) refuseStream() error {
 // so that the queue is neither deleted nor taken over under them.
 func (s *session) shutDown() {
 	if !s.cfg.fixed() && (s.sub == nil || s.cancel(s.sub) == nil) {
-		s.buf.do(func() { s.buf.requeue(s.deadline, Shutdown, everything) })
+		s.buf.do(func() { s.buf.requeue(s.deadline, ReasonShutdown, everything) })
 	}
 	select {
 	case <-s.idle:

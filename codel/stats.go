@@ -54,7 +54,7 @@ func (r *recorder) delivered(wait time.Duration) {
 
 func (r *recorder) nacked(reason Reason, wait time.Duration) {
 	r.update(func(s *Stats) {
-		if reason == DeadLettered {
+		if reason == ReasonDeadLettered {
 			s.DeadLettered++
 		} else {
 			s.Requeued++

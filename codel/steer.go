@@ -117,7 +117,7 @@ func (s *session) resize(p pace) error {
 	leftOver := func(h *held) bool { return h.ConsumerTag != s.sub.tag }
 	s.buf.do(func() {
 		if time.Duration(s.buf.count(leftOver))*(p.mean/time.Duration(s.cfg.Workers)) > s.cfg.Target {
-			s.buf.requeue(s.deadline, Shrunk, leftOver)
+			s.buf.requeue(s.deadline, ReasonShrunk, leftOver)
 		}
 	})
 	return nil
@@ -156,7 +156,7 @@ func (s *session) standAside() error {
 	}
 	s.sub = nil
 	s.rec.window(0)
-	s.buf.do(func() { s.buf.requeue(s.deadline, Stalled, everything) })
+	s.buf.do(func() { s.buf.requeue(s.deadline, ReasonStalled, everything) })
 	return nil
 }
 
