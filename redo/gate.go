@@ -24,7 +24,10 @@ const (
 // A gate shares a replayer's workers among tenants, and books a later time for
 // the records that cannot start now.
 type gate struct {
-	workers   chan struct{} // holds a token for each replay
+	workers chan struct{} // holds a token for each replay
+	// further holds one for each replay but its tenant's first. It is smaller than
+	// workers, so that a few tenants whose replays hang leave some for the rest.
+	further   chan struct{}
 	perTenant int
 
 	mu      sync.Mutex
@@ -35,6 +38,7 @@ type gate struct {
 // A tenantGate is one tenant's part of a gate, under the gate's lock.
 type tenantGate struct {
 	workers  chan struct{}
+	first    chan struct{} // spares one replay a token of gate.further
 	present  int           // records between join and leave
 	waiting  int           // for one of workers
 	took     time.Duration // a moving average of its replays
@@ -43,7 +47,10 @@ type tenantGate struct {
 }
 
 func newGate(workers, perTenant int) *gate {
-	return &gate{workers: make(chan struct{}, workers), perTenant: perTenant, tenants: map[string]*tenantGate{}}
+	return &gate{
+		workers: make(chan struct{}, workers), further: make(chan struct{}, max(workers/2, perTenant-1)),
+		perTenant: perTenant, tenants: map[string]*tenantGate{},
+	}
 }
 
 // join returns the tenant's gate, which is valid until leave.
@@ -57,7 +64,7 @@ func (g *gate) join(tenant string) *tenantGate {
 			maps.DeleteFunc(g.tenants, func(_ string, t *tenantGate) bool { return t.present == 0 && t.booked.Before(now) })
 			g.sweepAt = 2*len(g.tenants) + 1024
 		}
-		t = &tenantGate{workers: make(chan struct{}, g.perTenant)}
+		t = &tenantGate{workers: make(chan struct{}, g.perTenant), first: make(chan struct{}, 1)}
 		g.tenants[strings.Clone(tenant)] = t
 	}
 	t.present++
@@ -70,30 +77,58 @@ func (g *gate) leave(t *tenantGate) {
 	t.present--
 }
 
+// A seat is what a replay holds of a gate.
+type seat struct {
+	tenant *tenantGate
+	pool   chan struct{} // the tenant's first, or the gate's further
+}
+
 // enter takes a worker, which exit gives back. If the tenant is too crowded it
 // takes none, and returns the time between the starts of the tenant's replays.
-func (g *gate) enter(ctx context.Context, t *tenantGate) (spacing time.Duration, err error) {
+func (g *gate) enter(ctx context.Context, t *tenantGate) (s seat, spacing time.Duration, err error) {
 	if err := ctx.Err(); err != nil {
-		return 0, err
+		return seat{}, 0, err
 	}
-	select {
-	case t.workers <- struct{}{}:
-	default:
+	if !tryTake(t.workers) {
 		if spacing, err := g.queue(ctx, t); spacing > 0 || err != nil {
-			return spacing, err
+			return seat{}, spacing, err
 		}
 	}
-	select {
-	case g.workers <- struct{}{}: // the usual case, spared the lock of ctx's channel
-		return 0, nil
-	default:
+	if pool := take(ctx, t.first, g.further); pool != nil {
+		if take(ctx, g.workers, nil) != nil {
+			return seat{t, pool}, 0, nil
+		}
+		<-pool
+	}
+	<-t.workers
+	return seat{}, 0, ctx.Err()
+}
+
+// take waits to put a token in one of two pools, by preference the first, and
+// returns that pool. It returns nil if ctx ends.
+func take(ctx context.Context, best, other chan struct{}) chan struct{} {
+	switch { // the usual cases, spared the lock of ctx's channel
+	case tryTake(best):
+		return best
+	case tryTake(other):
+		return other
 	}
 	select {
-	case g.workers <- struct{}{}:
-		return 0, nil
+	case best <- struct{}{}:
+		return best
+	case other <- struct{}{}:
+		return other
 	case <-ctx.Done():
-		<-t.workers
-		return 0, ctx.Err()
+		return nil
+	}
+}
+
+func tryTake(pool chan struct{}) bool {
+	select {
+	case pool <- struct{}{}:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -133,7 +168,8 @@ func (g *gate) queue(ctx context.Context, t *tenantGate) (spacing time.Duration,
 }
 
 // exit gives back a worker. took is zero if no replay ran on it.
-func (g *gate) exit(t *tenantGate, took time.Duration) {
+func (g *gate) exit(s seat, took time.Duration) {
+	t := s.tenant
 	if took > 0 {
 		g.mu.Lock()
 		if t.took == 0 {
@@ -143,6 +179,7 @@ func (g *gate) exit(t *tenantGate, took time.Duration) {
 		g.mu.Unlock()
 	}
 	<-g.workers
+	<-s.pool
 	<-t.workers
 }
 

@@ -37,10 +37,10 @@ type Event struct {
 	Reason  string // of the failure, if there was one
 	Err     error
 
-	// Replayed says that the event ends a replay. Late is then the time from
-	// when it was due to its start, and Took the time that it ran.
-	Replayed   bool
-	Late, Took time.Duration
+	// Replayed says that the event ends a replay. Waited is then the time from
+	// when it was due to its start, and Worked the time that it ran.
+	Replayed       bool
+	Waited, Worked time.Duration
 }
 
 // An Outcome is what became of a request at one step.

@@ -38,11 +38,12 @@ type ReplayConfig struct {
 	// one. The AllowRetry method of qos.Limiter fits. The default admits all.
 	Admit func(ctx context.Context, tenant string) (ok bool, retryAfter time.Duration)
 	// Sink takes the final failures. Without one, or if it refuses, they stay
-	// with the log.
+	// with the log, as a record that the log cannot read always does.
 	Sink retry.Sink
 
 	// Workers is the most replays at once, by default 32. TenantWorkers is the
-	// most for one tenant, by default a quarter of Workers.
+	// most for one tenant, by default a quarter of Workers. Tenants' second and
+	// later replays together take no more than half, unless TenantWorkers is more.
 	Workers, TenantWorkers int
 	// Timeout ends a replay's context. The default is 30 seconds.
 	Timeout time.Duration
@@ -110,6 +111,11 @@ func (p *Replayer) handle(ctx context.Context, rec store.Record) (store.Verdict,
 	if p.cfg.Tier != nil {
 		e.Tier = p.cfg.Tier(ctx, msg.Tenant)
 	}
+	if rec.Unreadable { // it stays with the log, where a later version can redrive it
+		e.Outcome, e.Reason, e.Err = Final, rec.Failure.Reason, unflatten(rec.Failure)
+		p.cfg.Hooks.observe(ctx, e)
+		return store.Verdict{}, nil
+	}
 	if f := rec.Failure; f != nil { // the live request's, which is decided here
 		e.Err = unflatten(f)
 		if !p.schedule(&rec, &e, f.Time) {
@@ -123,7 +129,7 @@ func (p *Replayer) handle(ctx context.Context, rec store.Record) (store.Verdict,
 
 	t := p.gate.join(msg.Tenant)
 	defer p.gate.leave(t)
-	spacing, err := p.gate.enter(ctx, t)
+	s, spacing, err := p.gate.enter(ctx, t)
 	if err != nil {
 		return store.Verdict{}, err
 	}
@@ -134,13 +140,13 @@ func (p *Replayer) handle(ctx context.Context, rec store.Record) (store.Verdict,
 	}
 	if p.cfg.Admit != nil {
 		if ok, wait := p.cfg.Admit(ctx, msg.Tenant); !ok {
-			p.gate.exit(t, 0)
+			p.gate.exit(s, 0)
 			e.Outcome, rec.Due = Throttled, p.gate.bookToken(t, wait, time.Since(rec.Began))
 			p.cfg.Hooks.observe(ctx, e)
 			return again(rec), nil
 		}
 	}
-	return p.replay(ctx, rec, e, t)
+	return p.replay(ctx, rec, e, s)
 }
 
 func again(rec store.Record) store.Verdict { return store.Verdict{Again: &rec} }
@@ -156,10 +162,10 @@ type replayBody struct{ bytes.Reader }
 
 func (*replayBody) Close() error { return nil }
 
-// replay makes an attempt on a worker that t has, and gives the worker back.
-func (p *Replayer) replay(ctx context.Context, rec store.Record, e Event, t *tenantGate) (store.Verdict, error) {
+// replay makes an attempt in s, and gives s back.
+func (p *Replayer) replay(ctx context.Context, rec store.Record, e Event, s seat) (store.Verdict, error) {
 	start := time.Now()
-	e.Replayed, e.Late = true, max(start.Sub(cmp.Or(rec.Due, rec.Began)), 0)
+	e.Replayed, e.Waited = true, max(start.Sub(cmp.Or(rec.Due, rec.Began)), 0)
 	header := replayHeaderOf(rec.Message)
 	traced := ctx
 	if p.cfg.Hooks.Start != nil {
@@ -172,8 +178,8 @@ func (p *Replayer) replay(ctx context.Context, rec store.Record, e Event, t *ten
 	e.Err = p.serve(limited, rec.Message, header)
 	stop()
 	cancel()
-	e.Took = time.Since(start)
-	p.gate.exit(t, e.Took)
+	e.Worked = time.Since(start)
+	p.gate.exit(s, e.Worked)
 
 	var verdict store.Verdict
 	switch w := weigh(e.Err); {

@@ -282,3 +282,32 @@ func TestOneTenantsBacklogHoldsUpNoOther(t *testing.T) {
 		})
 	}
 }
+
+func TestTenantsWhoseReplaysHangLeaveWorkersForTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log := newSpyLog()
+		api := newCapture(t, redo.CaptureConfig{Log: log, Tenant: tenantOf}).Wrap(status(500))
+		var hung, served atomic.Int64
+		startReplayer(t, redo.ReplayConfig{
+			Log: log, Retry: retry.Backoff{Retries: 1},
+			Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == "/quiet" {
+					served.Add(1)
+					return
+				}
+				hung.Add(1)
+				<-r.Context().Done()
+			}),
+		})
+		for i := range 15 * 100 {
+			call(api, "PUT", "/hangs", "", "Tenant", fmt.Sprint(i/100))
+		}
+		time.Sleep(time.Second)
+		require.EqualValues(t, 31, hung.Load())
+		for range 20 {
+			call(api, "PUT", "/quiet", "", "Tenant", "quiet")
+		}
+		synctest.Wait()
+		require.EqualValues(t, 20, served.Load())
+	})
+}

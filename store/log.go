@@ -34,6 +34,11 @@ type Record struct {
 	Failure *Failure
 	Began   time.Time // the first attempt, or the last redrive
 	Due     time.Time // not to be delivered before; zero is at once
+
+	// Unreadable is set by Consume alone, to tell of a record that the Log could
+	// not read and has made a final failure. Only Failure and Message.Tenant are
+	// set with it, and the answer of handle is ignored.
+	Unreadable bool
 }
 
 // A Failure is what a retry policy needs to know of an error, in a form that

@@ -114,8 +114,8 @@ func (r *recorder) observe(ctx context.Context, e redo.Event) {
 	if !e.Replayed {
 		return
 	}
-	r.wait.Record(ctx, e.Late.Seconds(), common)
-	r.handling.Record(ctx, e.Took.Seconds(), common, byOutcome)
+	r.wait.Record(ctx, e.Waited.Seconds(), common)
+	r.handling.Record(ctx, e.Worked.Seconds(), common, byOutcome)
 	span := trace.SpanFromContext(ctx)
 	span.SetAttributes(outcome)
 	if e.Reason != "" {

@@ -20,6 +20,8 @@ const (
 	grace = 2 * time.Second // for storing a verdict once the session has ended
 )
 
+type handler = func(context.Context, store.Record) (store.Verdict, error)
+
 // Consume implements [store.Log]. It joins two consumer groups: <prefix>.replay
 // for the records that are due, and <prefix>.delay, which moves the others on.
 // A record that cannot be read becomes a final failure, byte for byte.
@@ -40,7 +42,9 @@ func (l *Log) Consume(ctx context.Context, handle func(context.Context, store.Re
 	var groups sync.WaitGroup
 	groups.Go(func() {
 		l.join(running, "delay", l.topics.delays(), l.cfg.consumer(20*time.Millisecond),
-			pump{maxBytes: 4 << 20, before: l.topics.serveLane, work: l.moveOn})
+			pump{maxBytes: 4 << 20, before: l.topics.serveLane, work: func(ctx context.Context, msg *sarama.ConsumerMessage) error {
+				return l.moveOn(ctx, msg, handle)
+			}})
 	})
 	l.join(running, "replay", l.topics.requests(), l.cfg.consumer(250*time.Millisecond),
 		pump{maxBytes: 16 << 20, work: func(ctx context.Context, msg *sarama.ConsumerMessage) error {
@@ -86,20 +90,18 @@ func (l *Log) join(ctx context.Context, name string, topics []string, settings *
 }
 
 // moveOn takes a record that has served its lane to where it waits next.
-func (l *Log) moveOn(ctx context.Context, msg *sarama.ConsumerMessage) error {
+func (l *Log) moveOn(ctx context.Context, msg *sarama.ConsumerMessage, handle handler) error {
 	rec, err := parseRecord(msg.Value)
 	if err != nil {
-		return l.setAside(ctx, msg, err)
+		return l.setAside(ctx, msg, err, handle)
 	}
 	return l.requeue(ctx, rec, msg.Value)
 }
 
-func (l *Log) deliver(ctx context.Context, msg *sarama.ConsumerMessage,
-	handle func(context.Context, store.Record) (store.Verdict, error),
-) error {
+func (l *Log) deliver(ctx context.Context, msg *sarama.ConsumerMessage, handle handler) error {
 	rec, err := parseRecord(msg.Value)
 	if err != nil {
-		return l.setAside(ctx, msg, err)
+		return l.setAside(ctx, msg, err, handle)
 	}
 	for wait := time.Until(rec.Due); wait > 0; wait = time.Until(rec.Due) {
 		if sleep(ctx, min(wait, tick)); ctx.Err() != nil {
@@ -134,8 +136,8 @@ func (l *Log) fail(ctx context.Context, id string, f storedFinal) error {
 	})
 }
 
-// setAside makes a final failure of a record that cannot be read.
-func (l *Log) setAside(ctx context.Context, msg *sarama.ConsumerMessage, cause error) error {
+// setAside makes a final failure of a record that cannot be read, and tells handle.
+func (l *Log) setAside(ctx context.Context, msg *sarama.ConsumerMessage, cause error, handle handler) error {
 	// No record of ours is past these limits, and the finals topic has its own.
 	const maxKey, maxValue = 4 << 10, topicMessageBytes - 64<<10
 	where := fmt.Sprintf("%s partition %d offset %d", msg.Topic, msg.Partition, msg.Offset)
@@ -143,10 +145,18 @@ func (l *Log) setAside(ctx context.Context, msg *sarama.ConsumerMessage, cause e
 	if len(msg.Key) > maxKey || len(msg.Value) > maxValue {
 		cause = errors.Join(cause, errors.New("it is too large, so only its beginning is kept here"))
 	}
-	return l.fail(ctx, finalindex.Digest(fmt.Append(nil, where, msg.Timestamp.UnixMilli())), storedFinal{raw: true, Final: store.Final{
+	f := store.Final{
 		Message: store.Message{Tenant: string(msg.Key[:min(len(msg.Key), maxKey)]), Body: msg.Value[:min(len(msg.Value), maxValue)]},
 		Reason:  retry.ReasonUnreadable, Error: errtext.Of(fmt.Errorf("the record at %s: %w", where, cause)), Time: time.Now(),
-	}})
+	}
+	if err := l.fail(ctx, finalindex.Digest(fmt.Append(nil, where, msg.Timestamp.UnixMilli())), storedFinal{Final: f, raw: true}); err != nil {
+		return err
+	}
+	_, _ = handle(ctx, store.Record{
+		Unreadable: true, Message: store.Message{Tenant: f.Message.Tenant},
+		Failure: &store.Failure{Reason: f.Reason, Error: f.Error, Time: f.Time, Permanent: true},
+	})
+	return nil
 }
 
 // persist sends a message until Kafka has it or ctx ends. Work that is done

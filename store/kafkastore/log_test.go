@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fairlane/fairlane/redo"
+	"github.com/fairlane/fairlane/retry"
 	"github.com/fairlane/fairlane/store"
 )
 
@@ -49,6 +51,18 @@ func listed(t *testing.T, log *Log, n int) []store.Final {
 	return page.Finals
 }
 
+// alter changes settings of a topic or broker.
+func alter(t *testing.T, log *Log, kind sarama.ConfigResourceType, name string, settings map[string]string) {
+	t.Helper()
+	admin, err := sarama.NewClusterAdminFromClient(log.finals.client)
+	require.NoError(t, err)
+	entries := map[string]sarama.IncrementalAlterConfigsEntry{}
+	for setting, value := range settings {
+		entries[setting] = sarama.IncrementalAlterConfigsEntry{Operation: sarama.IncrementalAlterConfigsOperationSet, Value: &value}
+	}
+	require.NoError(t, admin.IncrementalAlterConfig(kind, name, entries, false))
+}
+
 func TestStartUpNamesWhatIsWrong(t *testing.T) {
 	t.Parallel()
 	cfg := newConfig(t)
@@ -58,13 +72,18 @@ func TestStartUpNamesWhatIsWrong(t *testing.T) {
 
 	log := newLog(t, cfg)
 	require.NoError(t, CreateTopics(t.Context(), cfg), "again")
-	admin, err := sarama.NewClusterAdminFromClient(log.finals.client)
-	require.NoError(t, err)
-	require.NoError(t, admin.IncrementalAlterConfig(sarama.TopicResource, log.topics.finals, map[string]sarama.IncrementalAlterConfigsEntry{
-		"cleanup.policy": {Operation: sarama.IncrementalAlterConfigsOperationSet, Value: new("compact,delete")},
-	}, false))
-	eventually(t, func() bool { err = log.topics.check(log.finals.client); return err != nil })
-	require.ErrorContains(t, err, cfg.Prefix+".finals has cleanup.policy=compact,delete, and needs compact")
+	for _, bad := range []struct{ topic, name, value, want string }{
+		{log.topics.finals, "cleanup.policy", "compact,delete", "compact"},
+		{cfg.Prefix + ".requests", "retention.bytes", "1000000", "-1"},
+	} {
+		alter(t, log, sarama.TopicResource, bad.topic, map[string]string{bad.name: bad.value})
+		eventually(t, func() bool {
+			err = log.topics.check(log.finals.client)
+			return err != nil && strings.Contains(err.Error(), bad.topic)
+		})
+		require.EqualError(t, err, "topic "+bad.topic+" has "+bad.name+"="+bad.value+", and needs "+bad.want)
+		alter(t, log, sarama.TopicResource, bad.topic, map[string]string{bad.name: bad.want})
+	}
 
 	for field, cfg := range map[string]Config{
 		"Config.Brokers":   {},
@@ -115,8 +134,16 @@ func TestWhatCannotBeReadIsKeptByteForByte(t *testing.T) {
 	require.NoError(t, log.send(ctx, log.topics.route("A", later, time.Time{})))
 	require.NoError(t, log.send(ctx, log.topics.route("B", []byte(`{"not":"ours"}`), time.Now().Add(time.Second))))
 	require.NoError(t, log.Append(ctx, request("A", 1)))
-	done := count(t, log)
-	eventually(t, func() bool { return done.Load() == 1 })
+	events := make(chan string, 100)
+	replayer, err := redo.NewReplayer(redo.ReplayConfig{
+		Log: log, Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+		Sink:  retry.SinkFunc(func(context.Context, retry.Final) error { t.Error("the sink got it"); return nil }),
+		Hooks: redo.Hooks{Observe: func(_ context.Context, e redo.Event) { events <- e.Tenant + " " + string(e.Outcome) + " " + e.Reason }},
+	})
+	require.NoError(t, err)
+	background(t, replayer.Run)
+	eventually(t, func() bool { return len(events) >= 3 })
+	require.ElementsMatch(t, []string{"A done ", "A final unreadable", "B final unreadable"}, []string{<-events, <-events, <-events})
 
 	byTenant := map[string]store.Final{}
 	for _, f := range listed(t, log, 2) {
@@ -125,7 +152,7 @@ func TestWhatCannotBeReadIsKeptByteForByte(t *testing.T) {
 	}
 	require.Contains(t, byTenant["A"].Error, "later version")
 	require.Contains(t, byTenant["B"].Error, "delay-500ms partition")
-	_, err := log.Redrive(ctx, byTenant["A"].ID)
+	_, err = log.Redrive(ctx, byTenant["A"].ID)
 	require.NoError(t, err)
 	_, err = log.Discard(ctx, byTenant["B"].ID)
 	require.NoError(t, err)
@@ -288,5 +315,39 @@ func TestManyFinalFailuresAreAllRedriven(t *testing.T) {
 	failAll(t, log, n)
 	require.Equal(t, n, redriveAll(t, log))
 	require.EqualValues(t, n, appends(t, log, log.topics.requests()...))
+	listed(t, log, 0)
+}
+
+func TestFinalFailuresAreReadAfterCompaction(t *testing.T) {
+	t.Parallel()
+	const n = 3000
+	cfg := newConfig(t)
+	log, ctx := newLog(t, cfg), t.Context()
+	failAll(t, log, n)
+	var ids []string
+	for i := range n {
+		if i%1000 != 500 {
+			ids = append(ids, strconv.Itoa(i))
+		}
+	}
+	_, err := log.Discard(ctx, ids...)
+	require.NoError(t, err)
+	want := listed(t, log, 3)
+
+	alter(t, log, sarama.BrokerResource, "1", map[string]string{"log.cleaner.backoff.ms": "100"})
+	alter(t, log, sarama.TopicResource, log.topics.finals,
+		map[string]string{"segment.ms": "1", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "0"})
+	eventually(t, func() bool { // until the deletions too are gone; Kafka compacts only as segments are added
+		require.NoError(t, log.send(ctx, &sarama.ProducerMessage{Topic: log.topics.finals, Key: sarama.StringEncoder("none")}))
+		sleep(ctx, 100*time.Millisecond)
+		got, err := log.finals.fetch(ctx, sarama.OffsetOldest, 8<<20)
+		require.NoError(t, err)
+		return got.next > 2*n-3 && len(got.messages) < 100
+	})
+
+	require.Equal(t, want, listed(t, log, 3), "from an index made before")
+	other := newLog(t, cfg)
+	require.Equal(t, want, listed(t, other, 3), "from one made after")
+	require.Equal(t, 3, redriveAll(t, other))
 	listed(t, log, 0)
 }

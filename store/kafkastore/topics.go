@@ -169,7 +169,7 @@ func (t topics) check(client sarama.Client) error {
 	var resources []*sarama.ConfigResource
 	for _, name := range t.all() {
 		resources = append(resources, &sarama.ConfigResource{
-			Type: sarama.TopicResource, Name: name, ConfigNames: []string{"cleanup.policy", "max.message.bytes", "retention.ms"},
+			Type: sarama.TopicResource, Name: name, ConfigNames: []string{"cleanup.policy", "max.message.bytes", "retention.ms", "retention.bytes"},
 		})
 	}
 	described, err := admin.DescribeConfigs(resources, sarama.DescribeConfigsOptions{})
@@ -197,6 +197,8 @@ func (t topics) want(topic string, setting sarama.ConfigEntry) string {
 		return "delete" // compaction would keep one record for each tenant
 	case setting.Name == "max.message.bytes" && number < topicMessageBytes:
 		return "at least " + strconv.Itoa(topicMessageBytes)
+	case setting.Name == "retention.bytes" && !final && number >= 0:
+		return "-1" // a flood would push other tenants' records out
 	case setting.Name == "retention.ms" && !final && number >= 0 && number < minRetention.Milliseconds():
 		return "at least " + strconv.FormatInt(minRetention.Milliseconds(), 10)
 	}
