@@ -11,8 +11,6 @@ import (
 const (
 	// A shard that is not its turn is asked what it has at most this often.
 	surveyEvery = 20 * time.Millisecond
-	// One that has failed is left alone this long, so that the others go on.
-	failurePause = 500 * time.Millisecond
 	// A request for more leases than this is for tiny messages, and is cheaper
 	// to ask of one shard than to divide.
 	divideUpTo = 64
@@ -40,7 +38,6 @@ type view struct {
 	credit float64
 
 	asked, due time.Time // when it answered, and when to ask again regardless
-	failed     bool
 	abandoned  []byte
 }
 
@@ -125,9 +122,7 @@ func (b *balancer) begin(shards []*shard, watching bool) *round {
 	defer b.mu.Unlock()
 	r, now := &round{b, shards, make([]roundState, len(shards))}, time.Now()
 	for i, s := range shards {
-		due := !now.Before(b.views[i].due)
-		r.states[i].stale = due || !watching || s.woken.Load()
-		r.states[i].spent = b.views[i].failed && !due && len(shards) > 1
+		r.states[i] = roundState{stale: !watching || s.woken.Load() || !now.Before(b.views[i].due), spent: s.outage() != nil}
 	}
 	return r
 }
@@ -185,10 +180,10 @@ func (r *round) record(a *ask, ans answer, err error) {
 	defer r.mu.Unlock()
 	i := a.shard.index
 	v := &r.views[i]
-	v.tiers, v.failed, v.asked = ans.tiers, err != nil, time.Now()
+	v.tiers, v.asked = ans.tiers, time.Now()
 	v.due = v.asked.Add(ans.next)
 	if err != nil {
-		v.due = v.asked.Add(failurePause)
+		v.due = v.asked.Add(probeEvery)
 		v.abandoned = slices.Concat(v.abandoned, a.abandoned, a.id[:])
 		v.abandoned = v.abandoned[:min(len(v.abandoned), maxAbandoned*len(a.id))]
 		a.shard.woken.Store(true)
@@ -204,7 +199,9 @@ func (r *round) wait() time.Duration {
 	defer r.mu.Unlock()
 	wait := poll
 	for i := range r.views {
-		wait = min(wait, time.Until(r.views[i].due))
+		if r.shards[i].outage() == nil {
+			wait = min(wait, time.Until(r.views[i].due))
+		}
 	}
 	return max(wait, 1)
 }

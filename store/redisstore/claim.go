@@ -10,9 +10,13 @@ import (
 	"github.com/fairlane/fairlane/store"
 )
 
-// poll is the longest that a dispatcher goes without asking. Pub/sub wakes it
-// sooner, but may drop messages.
-const poll = time.Second
+const (
+	// poll is the longest that a dispatcher goes without asking. Pub/sub wakes
+	// it sooner, but may drop messages.
+	poll = time.Second
+	// After roundTime, leases in hand do not wait for more from further shards.
+	roundTime = 2 * time.Millisecond
+)
 
 // A claimID names one call of lua/claim.lua, and so its leases.
 type claimID [12]byte
@@ -59,7 +63,11 @@ func (q *Queue) Claim(ctx context.Context, req store.ClaimRequest) (store.Claim,
 		err   error
 	)
 	round := q.balance.begin(q.shards, q.watching.Load() > 0)
-	for req.Leases > 0 {
+	for began := time.Now(); req.Leases > 0; {
+		if len(claim.Leases) > 0 && time.Since(began) > roundTime {
+			claim.Next = 1
+			return claim, nil
+		}
 		ask, ok := round.next(req)
 		if !ok {
 			break
@@ -79,7 +87,7 @@ func (q *Queue) Claim(ctx context.Context, req store.ClaimRequest) (store.Claim,
 			break
 		}
 	}
-	if len(claim.Leases) == 0 && err != nil {
+	if err = cmp.Or(err, q.outage()); len(claim.Leases) == 0 && err != nil {
 		return store.Claim{}, err
 	}
 	claim.Next = round.wait()
@@ -112,7 +120,7 @@ func (q *Queue) claimFrom(ctx context.Context, a *ask) (answer, error) {
 	request = appendDuration(appendDuration(request, a.req.TTL), a.req.BatchWait)
 	reply, err := q.scripts.claim.Run(ctx, q.client, a.shard.keys, a.shard.header, request, a.abandoned, a.portions).StringSlice()
 	if err != nil {
-		return answer{}, explain(err)
+		return answer{}, q.note(ctx, a.shard, err)
 	}
 	return decodeAnswer(a, reply[0], reply[1:])
 }

@@ -257,6 +257,12 @@ func TestOneShardDownStopsNoOther(t *testing.T) {
 	}
 	run(t, d, counting(&handled))
 	require.Eventually(t, func() bool { return int(handled.Load()) == len(msgs)-len(partial.Refused) }, patience, glance)
+	require.Eventually(t, func() bool { return q.shards[0].outage() != nil }, patience, glance, "it is still called")
+
+	require.NoError(t, cluster.Nodes[0].Restart())
+	lost := msgs[partial.Refused[0].Index]
+	require.Eventually(t, func() bool { return d.Enqueue(t.Context(), lost) == nil }, patience, glance)
+	require.Eventually(t, func() bool { return int(handled.Load()) > len(msgs)-len(partial.Refused) }, patience, glance)
 }
 
 func TestAtMaxMemoryMessagesStayOnTheBrokerAndWorkersDrain(t *testing.T) {

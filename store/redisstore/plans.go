@@ -33,6 +33,10 @@ func (q *Queue) Outdated(ctx context.Context, query store.PlanQuery) (store.Plan
 		if s.index == first && after != "" {
 			from = "(" + after
 		}
+		if err := s.outage(); err != nil {
+			failed = err
+			continue
+		}
 		members, err := q.scan(ctx, s.keys[keyPlans], from, before)
 		if err != nil {
 			failed = err

@@ -55,6 +55,8 @@ type Queue struct {
 	id       [8]byte
 	serial   atomic.Uint64
 	watching atomic.Int32 // subscriptions that are up
+	probers  atomic.Int32
+	trouble  chan struct{} // tells a prober that a shard is down
 }
 
 var (
@@ -87,7 +89,7 @@ func NewQueue(ctx context.Context, cfg QueueConfig) (*Queue, error) {
 	if err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}
-	q := &Queue{client: cfg.Client, scripts: newScripts(readLua), channel: cfg.Prefix + ":queue:wake"}
+	q := &Queue{client: cfg.Client, scripts: newScripts(readLua), channel: cfg.Prefix + ":queue:wake", trouble: make(chan struct{}, 1)}
 	rand.Read(q.id[:])
 	for i := range shards {
 		q.shards = append(q.shards, newShard(cfg.Prefix, q.channel, i, shards))

@@ -51,10 +51,13 @@ func newScripts(read func(name string) string) scripts {
 // change runs a script that may give the shard new work, and returns its reply.
 // args is what the client takes: args[0] is left free for the shard's header.
 func (q *Queue) change(ctx context.Context, s *shard, script *redis.Script, args ...any) (string, error) {
+	if err := s.outage(); err != nil {
+		return "", err
+	}
 	args[0] = s.header
 	reply, err := script.Run(ctx, q.client, s.keys, args...).Text()
 	s.woken.Store(true)
-	return reply, explain(err)
+	return reply, q.note(ctx, s, err)
 }
 
 // The kinds of call of which lua/repeat.lua keeps each caller's last.

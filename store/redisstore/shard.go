@@ -28,6 +28,7 @@ type shard struct {
 	merger merger
 	// woken says that the shard may have changed since we last claimed from it.
 	woken atomic.Bool
+	down  atomic.Pointer[error] // see health.go
 }
 
 func newShard(prefix, channel string, index, count int) *shard {

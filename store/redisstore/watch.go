@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,6 +16,11 @@ const pingAfter = 5 * time.Second
 
 // Watch implements [store.Queue]. It holds one connection for pub/sub.
 func (q *Queue) Watch(ctx context.Context, wake func()) {
+	var prober sync.WaitGroup
+	defer prober.Wait()
+	if len(q.shards) > 1 {
+		prober.Go(func() { q.probe(ctx, wake) })
+	}
 	for ctx.Err() == nil {
 		q.subscribe(ctx, wake)
 		select {
