@@ -1,0 +1,94 @@
+// Search keeps one OpenSearch index in step with many tenants' resources. Change
+// messages from RabbitMQ wait in Redis and are written in batches. REST writes
+// go straight to the index, and wait in Kafka if that fails. Each write has its
+// stamp as the document's version, so an older one never overwrites a newer.
+//
+//	go run ./examples/search -amqp amqp://127.0.0.1:5672 -redis redis://127.0.0.1:6379 \
+//		-kafka 127.0.0.1:9092 -opensearch http://127.0.0.1:9200
+//
+// docs/search.md describes it.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/fairlane/fairlane/qos"
+)
+
+func main() {
+	opt, err := parseFlags(os.Args[1:])
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "search:", err)
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	slog.SetLogLoggerLevel(opt.level)
+	if err := run(ctx, opt, slog.Default()); err != nil {
+		fmt.Fprintln(os.Stderr, "search:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, opt options, log *slog.Logger) error {
+	plans, watchPlans, err := openPlans(opt.plans, log)
+	if err != nil {
+		return fmt.Errorf("-plans: %w", err)
+	}
+	port, err := net.Listen("tcp", opt.listen)
+	if err != nil {
+		return fmt.Errorf("-listen: %w", err)
+	}
+	defer port.Close()
+
+	index, err := openIndex(ctx, opt.opensearch, opt.name)
+	if err != nil {
+		return fmt.Errorf("-opensearch: %w", err)
+	}
+	defer index.close()
+	queue, client, err := openQueue(ctx, opt.redis, opt.name)
+	if err != nil {
+		return fmt.Errorf("-redis: %w", err)
+	}
+	defer client.Close()
+	requests, err := openLog(ctx, opt.kafka, opt.name, log)
+	if err != nil {
+		return fmt.Errorf("-kafka: %w", err)
+	}
+	defer requests.Close()
+	changes, err := openFeed(opt.amqp, opt.name+".changes", log)
+	if err != nil {
+		return fmt.Errorf("-amqp: %w", err)
+	}
+	defer changes.close()
+
+	dispatcher, err := newDispatcher(queue, plans, opt.workers, log)
+	if err != nil {
+		return err
+	}
+	api, replayer, err := newAPI(index, requests, plans, log)
+	if err != nil {
+		return err
+	}
+	site, err := newSite(api, queue, requests, plans, log)
+	if err != nil {
+		return err
+	}
+
+	log.Info("listening", "url", "http://"+port.Addr().String(), "queue", changes.queue)
+	return runAll(ctx,
+		func(ctx context.Context) error { return changes.forward(ctx, dispatcher.Enqueue) },
+		func(ctx context.Context) error {
+			return dispatcher.RunBatch(ctx, qos.BatchConfig{Size: batchSize, Wait: opt.wait}, index.applyChanges)
+		},
+		func(ctx context.Context) error { return serve(ctx, port, site) },
+		replayer.Run,
+		watchPlans,
+	)
+}

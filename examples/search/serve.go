@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/fairlane/fairlane/qos/admin"
+	"github.com/fairlane/fairlane/store"
+)
+
+// newSite puts the operator's page beside the API. It trusts whoever is on this
+// machine: a real service checks here that the caller is the path's tenant, and
+// in Authorize that it is an operator.
+func newSite(api http.Handler, queue store.Inspector, requests store.Finals, plans rules, log *slog.Logger) (http.Handler, error) {
+	page, err := admin.New(admin.Config{
+		Authorize: func(*http.Request, admin.Access) (string, error) { return "local", nil },
+		Queue:     queue, Requests: requests, Plans: plans.Plans, Logger: log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/tenants/", api)
+	mux.Handle("/ops/", page)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// Any web site can point a name of its own at 127.0.0.1.
+		if !isLoopback((&url.URL{Host: r.Host}).Hostname()) {
+			http.Error(w, "the Host must be a loopback address", http.StatusForbidden)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	}), nil
+}
+
+func isLoopback(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+}
+
+// serve answers until ctx ends, and then lets the requests under way be written or kept.
+func serve(ctx context.Context, port net.Listener, site http.Handler) error {
+	server := &http.Server{Handler: site, ReadTimeout: 10 * time.Second}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(port) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*callTimeout)
+		defer cancel()
+		return server.Shutdown(ctx)
+	}
+}
+
+// A task returns soon after its context ends.
+type task = func(context.Context) error
+
+// runAll runs the tasks until ctx ends or one fails, and waits for them all.
+func runAll(ctx context.Context, tasks ...task) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	errs := make([]error, len(tasks))
+	var running sync.WaitGroup
+	for i, t := range tasks {
+		running.Go(func() {
+			if errs[i] = t(ctx); errs[i] != nil {
+				stop()
+			}
+		})
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}
