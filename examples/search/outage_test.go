@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -130,9 +131,7 @@ func TestIndexEndsWithTheNewestWrites(t *testing.T) {
 
 	want, kept, published := map[key]int{}, []string{}, 0
 	for _, w := range crew {
-		for k, n := range w.newest {
-			want[k] = n
-		}
+		maps.Copy(want, w.newest)
 		for _, confirm := range w.confirms {
 			require.True(t, confirm.Wait())
 		}
