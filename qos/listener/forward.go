@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -25,8 +26,11 @@ type run struct {
 	calls   context.Context // for Enqueue and Put; it ends stopGrace after ctx
 	closing *time.Timer     // set once the delivery channel has closed
 
-	parking chan *held
 	acks    chan []receipt
+	parking chan *held
+	piled   chan struct{} // says that parking has grown
+	// sinkOutage holds one value, and whoever has taken it may try a Put again.
+	sinkOutage chan *outage
 
 	// The forwarding loop's own: the messages that the store has yet to answer
 	// for, and the delivery that each came from.
@@ -41,6 +45,7 @@ type held struct {
 	receipt
 	unstored int           // its messages that are still to be enqueued
 	finals   []retry.Final // what the sink must take first
+	sunk     atomic.Int64  // how many of them it has
 }
 
 // readAhead collects the next batch while the store is busy with the last. The
@@ -257,41 +262,7 @@ func (r *run) release(batch []*held) []*held {
 	}
 	r.ack(toAck)
 	for _, h := range toPark {
-		select {
-		case r.parking <- h:
-		case <-r.calls.Done():
-		}
+		r.park(h)
 	}
 	return rest
-}
-
-// parkAll gives the sink its final failures, in order.
-func (r *run) parkAll() {
-	for h := range r.parking {
-		for _, f := range h.finals {
-			if r.calls.Err() != nil {
-				return
-			}
-			trouble := outage{run: r, what: "sink"}
-			for err := r.cfg.Sink.Put(r.calls, f); err != nil; err = r.cfg.Sink.Put(r.calls, f) {
-				if !trouble.wait(err, h.receipt) {
-					return
-				}
-			}
-			trouble.end()
-		}
-		r.ack([]receipt{h.receipt})
-	}
-}
-
-func final(job retry.Job, reason string, err error) retry.Final {
-	return retry.Final{
-		Job:     job,
-		Failure: retry.Failure{Tenant: job.Tenant, Kind: job.Kind, Reason: reason, Attempt: 1, Err: err},
-		Time:    time.Now(),
-	}
-}
-
-func messageJob(m qos.Message) retry.Job {
-	return retry.Job{ID: m.ID, Tenant: m.Tenant, Kind: m.Kind, Key: m.Key, Body: m.Body, Header: m.Header, Stamp: int64(m.Stamp)}
 }

@@ -56,6 +56,8 @@ type Config struct {
 	Decode Decoder
 	// Sink is required. It takes what cannot be read, with reason "unreadable",
 	// and what is too large or finds its backlog full, with reason "overflow".
+	// It is given one job at a time, in order, until 16 wait. Then up to 256
+	// calls overlap, so that one tenant's flood does not hold up the others.
 	Sink retry.Sink
 
 	// Headers names the AMQP headers, in any case, that are copied to each
@@ -75,9 +77,6 @@ const (
 	stopGrace = time.Second
 	// closeGrace is how long what is in hand is tried once no more can come.
 	closeGrace = 30 * time.Second
-	// maxParking is how many deliveries may wait for the sink before the
-	// listener stops reading.
-	maxParking = 4096
 )
 
 // Run forwards deliveries until ctx ends, and then returns nil. If they stop
@@ -106,11 +105,14 @@ func Run(ctx context.Context, in <-chan amqp.Delivery, cfg Config) error {
 	}
 
 	r := &run{
-		cfg:     cfg,
-		acks:    make(chan []receipt, 4),
-		parking: make(chan *held, maxParking),
-		links:   map[*amqp.Channel]*link{},
+		cfg:        cfg,
+		acks:       make(chan []receipt, 4),
+		parking:    make(chan *held, maxParking),
+		piled:      make(chan struct{}, 1),
+		sinkOutage: make(chan *outage, 1),
+		links:      map[*amqp.Channel]*link{},
 	}
+	r.sinkOutage <- &outage{run: r, what: "sink"}
 	var endCalls context.CancelFunc
 	r.ctx, r.stop = context.WithCancelCause(ctx)
 	r.calls, endCalls = context.WithCancel(context.WithoutCancel(ctx))

@@ -54,4 +54,5 @@ func (o *outage) end() {
 	if o.tries > 0 {
 		o.run.cfg.Logger.Info("listener: recovered", "failing", o.what, "for", time.Since(o.began))
 	}
+	*o = outage{run: o.run, what: o.what}
 }

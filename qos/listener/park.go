@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -16,7 +17,8 @@ import (
 
 // Park returns a sink that publishes each final failure to a queue, as a
 // persistent message, and waits for the broker's confirm. It declares the queue
-// as durable if there is none, now or later.
+// as durable if there is none, now or later. Concurrent calls wait for their
+// confirms together.
 //
 // The message has the job's body and headers, and the headers fairlane-reason,
 // -error, -attempt, -tenant, -tier, -kind, -key and -stamp.
@@ -31,7 +33,7 @@ func Park(conn *amqp.Connection, queue string) (retry.Sink, error) {
 	case queue == "" || len(queue) > maxShort:
 		return nil, fmt.Errorf("listener: the name of Park's queue must have 1 to %d bytes", maxShort)
 	}
-	p := &parker{conn: conn, queue: queue, turn: make(chan struct{}, 1)}
+	p := &parker{conn: conn, queue: queue, slots: make(chan struct{}, maxPuts)}
 	if err := p.open(); err != nil {
 		return nil, fmt.Errorf("listener: open queue %q: %w", queue, err)
 	}
@@ -41,22 +43,24 @@ func Park(conn *amqp.Connection, queue string) (retry.Sink, error) {
 type parker struct {
 	conn  *amqp.Connection
 	queue string
+	slots chan struct{} // one for each message that awaits its confirm
 
-	// turn guards the rest. With one message in flight, a return is that message's.
-	turn     chan struct{}
-	channel  *amqp.Channel
+	mu      sync.Mutex
+	channel *amqp.Channel
+	// returned is never drained. A return does not say which message it is about,
+	// so the first one spoils the channel for all that are not yet confirmed.
 	returned chan amqp.Return
 }
 
 func (p *parker) Put(ctx context.Context, f retry.Final) error {
 	var err error
 	select {
-	case p.turn <- struct{}{}:
+	case p.slots <- struct{}{}:
 		// The client's writes take no context, and block under a memory alarm.
 		done, msg := make(chan error, 1), publishing(f)
 		go func() {
-			defer func() { <-p.turn }()
-			done <- p.publish(msg)
+			defer func() { <-p.slots }()
+			done <- p.publish(ctx, msg)
 		}()
 		select {
 		case err = <-done:
@@ -72,30 +76,35 @@ func (p *parker) Put(ctx context.Context, f retry.Final) error {
 	return nil
 }
 
-func (p *parker) publish(msg amqp.Publishing) error {
-	if p.channel.IsClosed() {
+func (p *parker) publish(ctx context.Context, msg amqp.Publishing) error {
+	confirm, returned, err := p.send(ctx, msg)
+	if err != nil {
+		return err
+	}
+	switch confirmed := confirm.Wait(); {
+	case len(returned) > 0: // a return comes before its confirm
+		return errors.New("the broker returned a message: the queue is gone")
+	case !confirmed:
+		return errors.New("the broker did not confirm the message")
+	}
+	return nil
+}
+
+func (p *parker) send(ctx context.Context, msg amqp.Publishing) (*amqp.DeferredConfirmation, <-chan amqp.Return, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := ctx.Err(); err != nil { // Put has already said that it failed
+		return nil, nil, err
+	}
+	if len(p.returned) > 0 || p.channel.IsClosed() {
+		_ = p.channel.Close()
 		if err := p.open(); err != nil {
-			return err
+			return nil, nil, err
 		}
 	}
 	// Mandatory, since the broker also confirms a message that no queue took.
 	confirm, err := p.channel.PublishWithDeferredConfirm("", p.queue, true, false, msg)
-	if err != nil {
-		return err
-	}
-	confirmed := confirm.Wait()
-	select {
-	case r, open := <-p.returned: // it comes before the confirm
-		if open {
-			_ = p.channel.Close() // the next Put declares the queue again
-			return fmt.Errorf("the broker returned the message: %s", r.ReplyText)
-		}
-	default:
-	}
-	if !confirmed {
-		return errors.New("the broker did not confirm the message")
-	}
-	return nil
+	return confirm, p.returned, err
 }
 
 func (p *parker) open() error {
@@ -118,7 +127,8 @@ func (p *parker) open() error {
 		_ = ch.Close()
 		return err
 	}
-	p.channel, p.returned = ch, ch.NotifyReturn(make(chan amqp.Return, 1))
+	// With less room, a return would stall the whole connection.
+	p.channel, p.returned = ch, ch.NotifyReturn(make(chan amqp.Return, cap(p.slots)))
 	return nil
 }
 

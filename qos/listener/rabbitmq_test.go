@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -227,12 +228,52 @@ func TestParkFailsUnlessAQueueHasTheMessage(t *testing.T) {
 	require.ErrorContains(t, sink.Put(t.Context(), retry.Final{}), "did not confirm")
 
 	must(q.ch.QueueDelete(q.name, false, false, false))
-	require.ErrorContains(t, sink.Put(t.Context(), retry.Final{}), "NO_ROUTE")
+	require.ErrorContains(t, sink.Put(t.Context(), retry.Final{}), "the queue is gone")
 	require.NoError(t, sink.Put(t.Context(), retry.Final{}), "the queue is declared again")
 	assert.Len(t, q.take(q.name), 1)
 
 	require.NoError(t, conn.Close())
 	assert.ErrorIs(t, sink.Put(t.Context(), retry.Final{}), amqp.ErrClosed)
+}
+
+// putAll makes n calls at once, and counts those that succeed.
+func putAll(t *testing.T, sink retry.Sink, n int) int {
+	var (
+		calls sync.WaitGroup
+		kept  atomic.Int64
+	)
+	for range n {
+		calls.Go(func() {
+			if sink.Put(t.Context(), retry.Final{}) == nil {
+				kept.Add(1)
+			}
+		})
+	}
+	calls.Wait()
+	return int(kept.Load())
+}
+
+func TestParkOverlapsItsConfirms(t *testing.T) {
+	mq := testserver.SharedRabbitMQ(t)
+	q, proxy := newQueue(dial(t, mq.URL), nil), testserver.NewProxy(t, mq.Addr)
+	sink := must(listener.Park(dial(t, testserver.AMQPURL(proxy.Addr)), q.name))
+	proxy.SetDelay(200 * time.Millisecond)
+	began := time.Now()
+	require.Equal(t, 200, putAll(t, sink, 200))
+	assert.Less(t, time.Since(began), 40*time.Second, "one at a time, the round trips take 80 s")
+	assert.Len(t, q.take(q.name), 200)
+	proxy.SetDelay(0)
+}
+
+func TestOverlappingParksClaimNoMoreThanTheQueueHas(t *testing.T) {
+	conn := dial(t, testserver.SharedRabbitMQ(t).URL)
+	q := newQueue(conn, nil)
+	sink := must(listener.Park(conn, q.name))
+	must(q.ch.QueueDelete(q.name, false, false, false))
+	kept := putAll(t, sink, 600)
+	assert.Less(t, kept, 600)
+	require.NoError(t, sink.Put(t.Context(), retry.Final{}))
+	assert.GreaterOrEqual(t, len(q.take(q.name)), kept+1)
 }
 
 func TestABrokerInTrouble(t *testing.T) {

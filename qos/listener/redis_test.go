@@ -17,6 +17,7 @@ import (
 	"github.com/fairlane/fairlane/internal/testserver"
 	"github.com/fairlane/fairlane/qos"
 	"github.com/fairlane/fairlane/qos/listener"
+	"github.com/fairlane/fairlane/retry"
 	"github.com/fairlane/fairlane/store/redisstore"
 )
 
@@ -71,10 +72,10 @@ func TestMessagesWaitOnTheBrokerWhileRedisIsFull(t *testing.T) {
 }
 
 // BenchmarkDrain empties a queue of 200-byte messages, with a consumer that
-// only acks and with a listener that feeds Redis.
+// only acks, with a listener that feeds Redis, and with one that parks them all.
 func BenchmarkDrain(b *testing.B) {
-	conn := dial(b, testserver.SharedRabbitMQ(b).URL)
-	client := redisClient(b)
+	url := testserver.SharedRabbitMQ(b).URL
+	conn, client := dial(b, url), redisClient(b)
 	fill := func(b *testing.B) <-chan amqp.Delivery {
 		q, bodies := newQueue(conn, nil), make([]string, b.N)
 		for i := range bodies {
@@ -106,6 +107,22 @@ func BenchmarkDrain(b *testing.B) {
 			}
 			return d.Enqueue(ctx, msgs...)
 		}
+		require.NoError(b, listener.Run(ctx, fill(b), cfg))
+		b.StopTimer()
+	})
+	b.Run("overflow", func(b *testing.B) {
+		ctx, stop := context.WithCancel(b.Context())
+		defer stop()
+		var parked atomic.Int64
+		cfg, park := newWorld().config(), must(listener.Park(dial(b, url), rand.Text()))
+		cfg.Enqueue = func(context.Context, ...qos.Message) error { return qos.ErrBacklogFull }
+		cfg.Sink = retry.SinkFunc(func(calls context.Context, f retry.Final) error {
+			err := park.Put(calls, f)
+			if err == nil && parked.Add(1) == int64(b.N) {
+				stop()
+			}
+			return err
+		})
 		require.NoError(b, listener.Run(ctx, fill(b), cfg))
 		b.StopTimer()
 	})
