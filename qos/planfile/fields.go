@@ -145,12 +145,20 @@ var shortUnits = strings.NewReplacer(
 // unitSpace matches the spaces on either side of a unit.
 var unitSpace = regexp.MustCompile(`[\s\pZ]*(\pL+)[\s\pZ]*`)
 
+// wholeDays matches the one unit of a rate that time.ParseDuration lacks.
+var wholeDays = regexp.MustCompile(`^(\d{1,5})(?:d|days?)$`)
+
 func (f *fields) duration(key string) time.Duration {
 	text, ok := f.text(key)
 	if !ok {
 		return 0
 	}
-	d, err := time.ParseDuration(shortUnits.Replace(unitSpace.ReplaceAllString(strings.ToLower(text), "$1")))
+	short := shortUnits.Replace(unitSpace.ReplaceAllString(strings.ToLower(text), "$1"))
+	if m := wholeDays.FindStringSubmatch(short); m != nil {
+		days, _ := strconv.Atoi(m[1])
+		short = fmt.Sprint(24*days, "h")
+	}
+	d, err := time.ParseDuration(short)
 	if err != nil || d < 0 {
 		f.fail(key, "write a duration with its unit, such as 500ms, 30s, 5m or 24h, not %q", text)
 	}

@@ -112,7 +112,7 @@ func (p *parser) fields(n *yaml.Node, what string, keys []string) *fields {
 	entries, f.err = p.entries(n, what, "key", 0)
 	for _, e := range entries {
 		if !slices.Contains(keys, e.name) {
-			f.err = errorAt(e.key, "unknown key %q: %s has %s", e.key.Value, what, strings.Join(keys, ", "))
+			f.err = errorAt(e.key, "unknown key %q%s: %s has %s", e.key.Value, keyHint(e.name), what, strings.Join(keys, ", "))
 			break
 		}
 		// A null is how programs write "not set". A blank is more likely a slip,
@@ -123,4 +123,15 @@ func (p *parser) fields(n *yaml.Node, what string, keys []string) *fields {
 		}
 	}
 	return f
+}
+
+// keyHint explains a key that YAML has made out of part of a value.
+func keyHint(name string) string {
+	switch {
+	case strings.Contains(name, ":"):
+		return " (put a space after the colon)"
+	case name[0] >= '0' && name[0] <= '9':
+		return " (a comma ends a value, so write a number without one)"
+	}
+	return ""
 }

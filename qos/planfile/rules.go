@@ -2,6 +2,8 @@ package planfile
 
 import (
 	"math"
+	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -30,9 +32,7 @@ func (p *parser) rules(n *yaml.Node) error {
 	rules := make([]retry.Rule, len(list.Content))
 	for i, item := range list.Content {
 		f := p.fields(item, "a retry rule", ruleKeys)
-		rules[i] = retry.Rule{Tier: p.tier(f, "tier"), Policy: backoff(f)}
-		rules[i].Reason, _ = f.text("reason")
-		rules[i].Kind, _ = f.text("kind")
+		rules[i] = retry.Rule{Tier: p.tier(f, "tier"), Policy: backoff(f), Reason: reason(f), Kind: exactName(f, "kind")}
 		if f.err != nil {
 			return f.err
 		}
@@ -51,6 +51,28 @@ func (p *parser) rules(n *yaml.Node) error {
 		}
 	}
 	return errorAt(n, "%w", err)
+}
+
+// exactName refuses what looks like a pattern or a list. As a name it would match
+// nothing, and the failures that it was meant for would be final.
+func exactName(f *fields, key string) string {
+	name, _ := f.text(key)
+	if strings.ContainsAny(name, "*|,") {
+		f.fail(key, "%q is not one name: write a rule for each, or leave %s out to match anything", name, key)
+	}
+	return name
+}
+
+var builtInReasons = []string{
+	retry.ReasonTimeout, retry.ReasonPanic, retry.ReasonCrash, retry.ReasonUnreadable, retry.ReasonOverflow, retry.ReasonError,
+}
+
+func reason(f *fields) string {
+	name := exactName(f, "reason")
+	if lower := strings.ToLower(name); lower != name && slices.Contains(builtInReasons, lower) {
+		f.fail("reason", "%q would not match the built-in reason: write %q", name, lower)
+	}
+	return name
 }
 
 func backoff(f *fields) retry.Backoff {
