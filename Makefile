@@ -23,14 +23,21 @@ each = status=0; \
 	$(if $(LAB_PKGS),(cd $(LAB) && $(1) $(LAB_PKGS)) || status=1;) \
 	exit $$status
 
-.PHONY: test servers lint vet bench faults apicheck
+.PHONY: test servers browser lint vet bench faults apicheck
 
-test: servers
+test: servers $(if $(LAB_PKGS),browser)
 	@$(call each,go test -race $(ARGS))
 
 # The tests of a server that cannot be had skip, except in CI.
 servers:
 	@go run ./internal/testserver/cmd/install || [ "$${CI:-}" != true ]
+
+# Chromium cannot just be unpacked, as the servers are, so this takes root.
+# Without it the browser test skips, except in CI.
+browser:
+	@if ! command -v chromium chromium-browser google-chrome >/dev/null && command -v apt-get >/dev/null && [ "$$(id -u)" = 0 ]; then \
+		apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends chromium || true; \
+	fi
 
 lint: $(GOLANGCI)
 	@$(call each,$(GOLANGCI) run $(ARGS))

@@ -23,6 +23,8 @@ type tab struct {
 	ctx context.Context
 }
 
+const noChromium = "no Chromium on PATH; on Debian, as root: make browser"
+
 func findChromium(t *testing.T) string {
 	t.Helper()
 	if testing.Short() {
@@ -33,8 +35,27 @@ func findChromium(t *testing.T) string {
 			return path
 		}
 	}
-	t.Skip("no Chromium on PATH; on Debian: apt-get install --no-install-recommends chromium fonts-noto-cjk")
+	if os.Getenv("CI") == "true" {
+		t.Fatal(noChromium)
+	}
+	t.Skip(noChromium)
 	return ""
+}
+
+func TestAMissingBrowserFailsOnlyInCI(t *testing.T) {
+	if os.Getenv("FAIRLANE_FIND_CHROMIUM") != "" {
+		findChromium(t)
+		return
+	}
+	self, err := os.Executable()
+	require.NoError(t, err)
+	for ci, verdict := range map[string]string{"true": "--- FAIL", "": "--- SKIP"} {
+		again := exec.CommandContext(t.Context(), self, "-test.v", "-test.run", t.Name())
+		again.Env = []string{"FAIRLANE_FIND_CHROMIUM=1", "CI=" + ci, "PATH=" + t.TempDir()}
+		out, _ := again.CombinedOutput()
+		assert.Contains(t, string(out), verdict)
+		assert.Contains(t, string(out), noChromium)
+	}
 }
 
 func newTab(t *testing.T) tab {
