@@ -48,8 +48,8 @@ func fairLoop(ctx context.Context, deliveries <-chan amqp.Delivery, index func(c
 func Example_fromAPlainLoop() {
 	ctx, stop := context.WithCancel(context.Background())
 	index := func(_ context.Context, body []byte) error {
-		fmt.Println(string(body))
-		return nil
+		_, err := fmt.Println(string(body))
+		return err
 	}
 	before, after := newWorld(), newWorld() // each stands in for a broker and a sink
 	before.send(`{"op":"update","adminId":"A01","id":1}`)

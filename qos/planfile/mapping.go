@@ -103,7 +103,11 @@ func (p *parser) entries(n *yaml.Node, what, noun string, depth int) ([]entry, e
 
 // fields reads a mapping whose keys are fixed.
 func (p *parser) fields(n *yaml.Node, what string, keys []string) *fields {
-	f := &fields{node: n, values: map[string]*yaml.Node{}}
+	n, err := unfold(n)
+	f := &fields{node: n, values: map[string]*yaml.Node{}, err: err}
+	if err != nil {
+		return f
+	}
 	if !isNull(n) && resolve(n).Kind != yaml.MappingNode {
 		f.err = errorAt(n, "%s must be a mapping, with keys among %s", what, strings.Join(keys, ", "))
 		return f

@@ -34,3 +34,14 @@ func TestAWaitMayBeInDays(t *testing.T) {
 		assert.Equal(t, 48*time.Hour, wait, text)
 	}
 }
+
+func TestAnErrorWithinAJSONTenantHasItsLine(t *testing.T) {
+	const start = "{\"default_tier\": \"trial\", \"tiers\": {\"trial\": null},\n\"tenants\": {\"A01\": {\n},\n\"A02\" :\n"
+	for end, want := range map[string]string{
+		"  {\n\"weight\": 2,\n\"rate\": \"fast\"}}}": "line 7: rate",
+		"\n  7\n}}": "line 6: a tenant must be a mapping",
+	} {
+		_, err := planfile.Parse([]byte(start + end))
+		assert.ErrorContains(t, err, want)
+	}
+}

@@ -2,7 +2,6 @@ package planfile
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -85,61 +84,4 @@ func locate(err error, read []byte) error {
 		hint = fmt.Sprintf("; line %d has a no-break space", line-1)
 	}
 	return &Error{Line: line, Err: fmt.Errorf("invalid YAML: %.200s, in %.80q%s", cause, text, hint)}
-}
-
-func readJSON(data []byte) (*yaml.Node, error) {
-	number := 0
-	for line := range bytes.Lines(data) {
-		if number++; !utf8.Valid(line) { // encoding/json would quietly change the text
-			return nil, &Error{Line: number, Err: errors.New("invalid JSON: save the file as UTF-8")}
-		}
-	}
-	// Only Unmarshal gives the offset of an error from the start of the text.
-	if err, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, &struct{}{})); ok {
-		before := bytes.TrimRight(data[:err.Offset], " \t\r\n")
-		return nil, &Error{Line: 1 + bytes.Count(before, []byte("\n")), Err: fmt.Errorf("invalid JSON: %w", err)}
-	}
-	r := jsonReader{dec: json.NewDecoder(bytes.NewReader(data)), data: data, line: 1}
-	r.dec.UseNumber()
-	return r.node()
-}
-
-type jsonReader struct {
-	dec     *json.Decoder
-	data    []byte
-	line    int
-	counted int64 // the offset up to which lines have been counted
-}
-
-func (r *jsonReader) node() (*yaml.Node, error) {
-	token, err := r.dec.Token()
-	r.line += bytes.Count(r.data[r.counted:r.dec.InputOffset()], []byte("\n"))
-	r.counted = r.dec.InputOffset()
-	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}
-	if err != nil {
-		return nil, errorAt(n, "invalid JSON: %w", err)
-	}
-	switch token {
-	case json.Delim('{'):
-		n.Kind = yaml.MappingNode
-	case json.Delim('['):
-		n.Kind = yaml.SequenceNode
-	case nil:
-		n.Tag, n.Value = "!!null", "null"
-		return n, nil
-	default:
-		n.Value = fmt.Sprint(token)
-		return n, nil
-	}
-	for r.dec.More() {
-		child, err := r.node()
-		if err != nil {
-			return nil, err
-		}
-		n.Content = append(n.Content, child)
-	}
-	if _, err := r.dec.Token(); err != nil {
-		return nil, errorAt(n, "invalid JSON: %w", err)
-	}
-	return n, nil
 }
