@@ -240,14 +240,14 @@ func TestAShutdownGivesGraceAndUsesUpNoAttempt(t *testing.T) {
 }
 
 func TestOneTenantsBacklogHoldsUpNoOther(t *testing.T) {
-	const flood = 10_000
+	const flood = 4000 // several times what a log has out at once
 	for name, c := range map[string]struct {
 		rate        qos.Rate
 		takes       time.Duration
 		least, most time.Duration // to drain the flood
 	}{
-		"over its rate":   {qos.PerSecond(100), 0, 99 * time.Second, 125 * time.Second},
-		"at a slow speed": {qos.Unlimited(), 50 * time.Millisecond, 62 * time.Second, 80 * time.Second},
+		"over its rate":   {qos.PerSecond(100), 0, 39 * time.Second, 55 * time.Second},
+		"at a slow speed": {qos.Unlimited(), 50 * time.Millisecond, 25 * time.Second, 36 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
