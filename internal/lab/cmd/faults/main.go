@@ -2,7 +2,7 @@
 // RabbitMQ, Redis and Kafka servers of its own, harms them all, and checks that
 // Fairlane kept its promises. docs/faults.md has the scenarios and the rules.
 //
-//	go run ./cmd/faults                       # everything, in about 12 minutes
+//	go run ./cmd/faults                       # every scenario, one after another
 //	go run ./cmd/faults -quick -json          # a light version without Kafka
 //	go run ./cmd/faults -only cluster -seed 7
 //	go run ./cmd/faults -quick -break ack     # must fail

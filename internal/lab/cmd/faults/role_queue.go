@@ -105,7 +105,7 @@ func (c *child) listen(ctx context.Context) error {
 		return err
 	}
 	cfg := listener.Config{
-		Enqueue: c.Tuning.Break.enqueue(ctx, c.numbered(d.Enqueue)),
+		Enqueue: c.Tuning.Break.enqueue(c.numbered(d.Enqueue)),
 		Decode:  decode,
 		// Every message is readable and no backlog is limited, so what comes here counts as lost.
 		Sink: retry.JSONLines(os.Stderr),

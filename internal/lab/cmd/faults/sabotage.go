@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"slices"
-	"time"
 
 	"github.com/fairlane/fairlane/internal/lab/history"
 	"github.com/fairlane/fairlane/qos"
@@ -15,7 +13,7 @@ import (
 type sabotage string
 
 const (
-	breakAck   sabotage = "ack"   // deliveries are acked before the store has them
+	breakAck   sabotage = "ack"   // one batch in five is acked though the store never got it
 	breakOrder sabotage = "order" // the queue is not told the keys
 	breakGuard sabotage = "guard" // the ledger calls every write fresh
 	breakRate  sabotage = "rate"  // the plans allow a quarter more than the checker does
@@ -34,20 +32,15 @@ var proofs = map[sabotage]proof{
 	breakRate:  {"workers", func(v history.Verdict) int { return v.OverRate }},
 }
 
-func (s sabotage) enqueue(ctx context.Context, next enqueueFunc) enqueueFunc {
+func (s sabotage) enqueue(next enqueueFunc) enqueueFunc {
 	switch s {
 	case breakAck:
-		// Nothing is dropped here: it takes the death of the listener to lose a message.
-		behind := make(chan []qos.Message, 16)
-		go func() {
-			for msgs := range behind {
-				time.Sleep(50 * time.Millisecond)
-				_, _ = persist(ctx, func() (struct{}, error) { return struct{}{}, next(ctx, msgs...) })
+		calls := 0
+		return func(ctx context.Context, msgs ...qos.Message) error {
+			if calls++; calls%5 == 1 {
+				return nil
 			}
-		}()
-		return func(_ context.Context, msgs ...qos.Message) error {
-			behind <- slices.Clone(msgs)
-			return nil
+			return next(ctx, msgs...)
 		}
 	case breakOrder:
 		return func(ctx context.Context, msgs ...qos.Message) error {
