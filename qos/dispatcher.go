@@ -58,9 +58,10 @@ type Config struct {
 	Lease time.Duration
 
 	// LatestWins makes Enqueue merge a message with a waiting one of the same
-	// tenant and key. The higher Stamp survives, or on a tie the later message,
-	// in the earlier one's place. A running message is never replaced. Use it
-	// only if each message stands for the whole state of its resource.
+	// tenant and key. The higher Stamp survives, in the earlier one's place; a
+	// tie goes to the later message, unless that is a redrive. A running message
+	// is never replaced. Use it only if each message stands for the whole state
+	// of its resource.
 	LatestWins bool
 	// MaxBody is the largest body that Enqueue accepts, by default 256 KiB.
 	MaxBody int
@@ -152,7 +153,8 @@ func (d *Dispatcher) Run(ctx context.Context, h Handler) error {
 
 // BatchConfig says how [Dispatcher.RunBatch] fills a batch.
 type BatchConfig struct {
-	// Size is the most messages in a batch, from 1 to 5,000.
+	// Size is the most messages in a batch, from 1 to 5,000. A tenant's burst
+	// caps its batches too.
 	Size int
 	// Wait is the longest that a message waits for its batch to fill. With
 	// zero, a batch is whatever is there when a worker comes free.

@@ -51,8 +51,8 @@ type Entry struct {
 	// nothing, and is Outdated as if its plan had been looked up.
 	Plan *Plan
 	// LatestWins merges the message with a waiting one of the same tenant and
-	// key that also has this mark. The higher Stamp survives, or on a tie the
-	// later message, in the earlier one's place.
+	// key that also has this mark. The higher Stamp survives, in the earlier
+	// one's place. A tie goes to the later message, unless that is a redrive.
 	LatestWins bool
 }
 
