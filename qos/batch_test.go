@@ -52,6 +52,18 @@ func TestTheWrongNumberOfAnswersFailsTheBatch(t *testing.T) {
 	})
 }
 
+func TestOneErrorStandsForTheWholeBatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t, qos.Config{})
+		s.put(qos.Message{Tenant: "a", ID: "1"}, qos.Message{Tenant: "a", ID: "2"})
+		defer s.startBatches(qos.BatchConfig{Size: 10}, func(context.Context, []qos.Message) []error {
+			return []error{qos.Unavailable(errBroken)}
+		})()
+		synctest.Wait()
+		assert.Equal(t, []string{"1#1 unavailable", "2#1 unavailable"}, s.story())
+	})
+}
+
 func TestABatchWaitsNoLongerThanItsWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScene(t, qos.Config{})

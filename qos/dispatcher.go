@@ -25,8 +25,8 @@ type Message = store.Message
 type Handler func(context.Context, Message) error
 
 // A BatchHandler does the work of several messages of one tenant, no two with
-// the same key. It returns one error for each message, in order, or nil if all
-// succeeded.
+// the same key. It returns one error for each message, in order. For short, nil
+// says that all succeeded, and a single error that all failed with it.
 type BatchHandler func(context.Context, []Message) []error
 
 // Config configures a [Dispatcher].
@@ -81,8 +81,8 @@ type Dispatcher struct {
 
 	stamps   stamp.Source
 	idPrefix string
-	// noLookups is until when, by Plans.now, Enqueue leaves lookups to Run.
-	noLookups atomic.Int64
+	// hurried is until when, by Plans.now, Enqueue has little patience for Lookup.
+	hurried   atomic.Int64
 	unplanned signal // Enqueue has stored a tenant without a plan
 }
 
@@ -153,8 +153,8 @@ func (d *Dispatcher) Run(ctx context.Context, h Handler) error {
 
 // BatchConfig says how [Dispatcher.RunBatch] fills a batch.
 type BatchConfig struct {
-	// Size is the most messages in a batch, from 1 to 5,000. A tenant's burst
-	// caps its batches too.
+	// Size is the most messages in a batch, from 1 to 5,000. A batch also ends
+	// at its tenant's burst, and once it holds 4 MiB.
 	Size int
 	// Wait is the longest that a message waits for its batch to fill. With
 	// zero, a batch is whatever is there when a worker comes free.
@@ -182,10 +182,13 @@ func (d *Dispatcher) RunBatch(ctx context.Context, cfg BatchConfig, h BatchHandl
 			msgs[i] = batch[i].Message
 		}
 		errs := h(ctx, msgs)
-		if len(errs) != 0 && len(errs) != len(batch) {
-			return failAll(batch, fmt.Errorf("qos: the handler gave %d answers for %d messages", len(errs), len(batch)))
+		switch {
+		case len(errs) == 0 || len(errs) == len(batch):
+			return errs
+		case len(errs) == 1 && errs[0] != nil:
+			return failAll(batch, errs[0])
 		}
-		return errs
+		return failAll(batch, fmt.Errorf("qos: the handler gave %d answers for %d messages: %q", len(errs), len(batch), errs))
 	})
 }
 

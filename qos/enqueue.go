@@ -32,8 +32,10 @@ const (
 	maxHeader = 64 << 10
 
 	// Enqueue waits no longer than lookupPatience for Lookup, since its caller
-	// is likely to have other tenants' messages in hand.
-	lookupPatience = 250 * time.Millisecond
+	// is likely to have other tenants' messages in hand. Once that has run out,
+	// it waits for a while only as long as a healthy database needs.
+	lookupPatience  = 250 * time.Millisecond
+	hurriedPatience = 20 * time.Millisecond
 	// lookupWidth is how many lookups one Enqueue or refresh makes at once.
 	lookupWidth = 16
 )
@@ -145,9 +147,7 @@ func (d *Dispatcher) attachPlans(ctx context.Context, entries []store.Entry) (al
 	if due == nil {
 		return true
 	}
-	if plans.now() >= time.Duration(d.noLookups.Load()) {
-		d.lookUp(ctx, s, due)
-	}
+	d.lookUp(ctx, s, due)
 	all = true
 	for i := range entries {
 		e := &entries[i]
@@ -157,9 +157,13 @@ func (d *Dispatcher) attachPlans(ctx context.Context, entries []store.Entry) (al
 	return all
 }
 
-// lookUp fills in the plans that it can get within lookupPatience.
+// lookUp fills in the plans that it can get in time.
 func (d *Dispatcher) lookUp(ctx context.Context, s *snapshot, due map[string]*store.Plan) {
-	patient, cancel := context.WithTimeout(ctx, lookupPatience)
+	patience := lookupPatience
+	if d.cfg.Plans.now() < time.Duration(d.hurried.Load()) {
+		patience = hurriedPatience
+	}
+	patient, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var mu sync.Mutex
 	d.cfg.Plans.resolveEach(patient, s, slices.Collect(maps.Keys(due)), s.cfg.LookupTTL, func(tenant string, r *resolved, _ error) {
@@ -167,8 +171,8 @@ func (d *Dispatcher) lookUp(ctx context.Context, s *snapshot, due map[string]*st
 		defer mu.Unlock()
 		due[tenant] = &r.stored
 	})
-	if patient.Err() != nil && ctx.Err() == nil {
-		d.noLookups.Store(int64(d.cfg.Plans.now() + lookupPause))
+	if patient.Err() != nil && ctx.Err() == nil && patience == lookupPatience {
+		d.hurried.Store(int64(d.cfg.Plans.now() + lookupPause))
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/fairlane/fairlane/qos"
+	"github.com/fairlane/fairlane/retry"
+	"github.com/fairlane/fairlane/store"
 )
 
 // maxMin divides capacity by weight, and gives what one does not want to the
@@ -195,5 +197,39 @@ func TestOneTenantAloneKeepsAllWorkersBusy(t *testing.T) {
 		busy := s.held("a", 0, 2*time.Second) / 16
 		t.Logf("%.1f%% busy", 100*busy)
 		assert.GreaterOrEqual(t, busy, 0.95)
+	})
+}
+
+func TestTimeInTheSinkIsCharged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t, qos.Config{Workers: 16, Sink: retry.SinkFunc(func(context.Context, retry.Final) error {
+			time.Sleep(20 * time.Millisecond)
+			return nil
+		})})
+		s.flood("failing", 5000)
+		s.flood("vip", 5000)
+		s.play(2*time.Second, func(_ context.Context, m qos.Message) error {
+			if m.Tenant == "failing" {
+				return retry.Permanent(errBroken)
+			}
+			time.Sleep(10 * time.Millisecond)
+			return nil
+		})
+		assert.InDelta(t, 0.9, s.held("vip", 0, 2*time.Second)/16, 0.03)
+	})
+}
+
+func TestSuspectsPayForAllTheWorkersThatTheyHold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t, qos.Config{Workers: 16})
+		s.flood("suspects", 500)
+		for range store.SuspectAfter {
+			_, err := s.queue.Claim(t.Context(), store.ClaimRequest{Leases: 1, Slow: 1, Batch: 500, TTL: time.Second})
+			assert.NoError(t, err)
+			time.Sleep(time.Second)
+		}
+		s.flood("healthy", 5000)
+		s.play(10*time.Second, taking(40*time.Millisecond))
+		assert.Greater(t, s.held("healthy", 2*time.Second, 12*time.Second)/16, 0.45)
 	})
 }

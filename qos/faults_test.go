@@ -262,3 +262,24 @@ func TestAnOutageOfTheBackendUsesNoAttempts(t *testing.T) {
 		assert.Empty(t, s.finals())
 	})
 }
+
+func TestALongProbeIsJoinedByAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t, qos.Config{})
+		var calls atomic.Int64
+		defer s.start(func(ctx context.Context, m qos.Message) error {
+			switch calls.Add(1) {
+			case 1:
+				return qos.Unavailable(errBroken)
+			case 2:
+				return untilCancelled(ctx, m)
+			}
+			return nil
+		})()
+		s.flood("a", 1)
+		time.Sleep(time.Second)
+		s.flood("vip", 10)
+		time.Sleep(5 * time.Second)
+		assert.Len(t, s.of("vip"), 10)
+	})
+}

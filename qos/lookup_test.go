@@ -128,7 +128,7 @@ func TestEnqueueLeavesASlowLookupToRun(t *testing.T) {
 		for _, tenant := range []string{"a", "b", "c", "vip"} {
 			s.flood(tenant, 5)
 		}
-		assert.Equal(t, 250*time.Millisecond, time.Since(s.began), "it waits once, and not long")
+		assert.Equal(t, 290*time.Millisecond, time.Since(s.began), "it waits once, and then hardly")
 		time.Sleep(time.Second)
 		assert.Len(t, s.of(""), 5, "only the VIP, whose plan is known")
 		time.Sleep(10 * time.Second)
@@ -163,5 +163,20 @@ func TestAChangeBehindLookupReachesABacklogWithinTheCacheTime(t *testing.T) {
 		assert.Len(t, s.of("a"), 10)
 		db.set(vip, nil, 0)
 		assert.Less(t, db.calls, 25)
+	})
+}
+
+func TestANewTenantDoesNotWaitBehindOthersSlowLookups(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := &database{delay: time.Hour}
+		s := newScene(t, qos.Config{Plans: newPlans(t, db.config(qos.Limits{}))})
+		defer s.start(taking(0))()
+		for i := range 100 {
+			s.flood(fmt.Sprint("slow", i), 1)
+		}
+		db.set(vip, nil, 5*time.Millisecond)
+		s.flood("new", 1)
+		synctest.Wait()
+		assert.Len(t, s.of("new"), 1)
 	})
 }

@@ -192,9 +192,14 @@ func (p *pool) vacancy(now, window time.Duration, batch int) vacancy {
 		return v
 	}
 	if p.outage.active() {
-		if now < p.outage.probeAt {
-			v.again = sooner(v.again, p.outage.probeAt)
-		} else if held < len(p.running) && p.find(func(j *job) bool { return j.probe }) == nil {
+		probeAt := p.outage.probeAt
+		// A probe that takes long says nothing, so another joins it.
+		if j := p.find(func(j *job) bool { return j.probe && now-j.claimed < maxProbeWait }); j != nil {
+			probeAt = j.claimed + maxProbeWait
+		}
+		if now < probeAt {
+			v.again = sooner(v.again, probeAt)
+		} else if held < len(p.running) {
 			v.leases, v.slow, v.probe = 1, 1, true
 		}
 		return v

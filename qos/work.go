@@ -59,15 +59,24 @@ func failAll(batch []store.Delivery, err error) []error {
 	return slices.Repeat([]error{err}, len(batch))
 }
 
-// conclude decides what becomes of each of a job's messages.
+// conclude ends a job whose handler has returned.
 func (r *run) conclude(j *job, errs []error) ending {
 	worked := r.now() - j.started
 	cause := j.ctx.end(returned)
 	end := ending{settlement: store.Settlement{Lease: j.lease.ID, Worked: worked}, lost: cause == leaseLost}
-	if len(errs) == 0 && !end.lost && r.cfg.Hooks.Attempted == nil {
-		return end
+	if len(errs) > 0 || end.lost || r.cfg.Hooks.Attempted != nil {
+		r.decide(j, errs, cause, &end)
+		end.settlement.Worked = r.now() - j.started // the sink, too, has held the worker
 	}
-	batch := j.lease.Deliveries
+	if j.solo { // it has held them all
+		end.settlement.Worked = (r.now() - j.claimed) * time.Duration(r.cfg.Workers)
+	}
+	return end
+}
+
+// decide says what becomes of each of a job's messages, and reports it.
+func (r *run) decide(j *job, errs []error, cause endCause, end *ending) {
+	batch, worked := j.lease.Deliveries, end.settlement.Worked
 	if end.lost {
 		r.cfg.Logger.Warn("qos: a lease ran out while its handler ran", "tenant", batch[0].Message.Tenant, "id", batch[0].Message.ID)
 	}
@@ -103,7 +112,6 @@ func (r *run) conclude(j *job, errs []error) ending {
 	if sinkErr != nil {
 		r.cfg.Logger.Error("qos: the sink refused a final failure; the store keeps it", "tenant", batch[0].Message.Tenant, "error", sinkErr)
 	}
-	return end
 }
 
 // judge applies the retry policy to a failed attempt, and completes its report.

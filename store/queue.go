@@ -66,7 +66,8 @@ type ClaimRequest struct {
 	// TTL is how long a lease lasts unless it is renewed.
 	TTL time.Duration
 	// Batch is the most messages in one lease; zero means one. A tenant with
-	// too few waits up to BatchWait for more.
+	// too few waits up to BatchWait for more. A lease also ends once it holds
+	// about 4 MiB.
 	Batch     int
 	BatchWait time.Duration
 }

@@ -18,6 +18,9 @@ const (
 	turnParts  = 32
 )
 
+// batchBytes ends a batch.
+const batchBytes = 4 << 20
+
 // A claiming is one call of Claim in progress.
 type claiming struct {
 	req        store.ClaimRequest
@@ -90,7 +93,7 @@ func (q *Queue) turn(c *claiming, t *tenant, express bool) {
 // takeBatch returns the messages of one lease, linked by next.
 func (q *Queue) takeBatch(c *claiming, t *tenant, mayPark bool) (first *item) {
 	last := &first
-	for range c.req.Batch {
+	for n, size := 0, 0; n < c.req.Batch && size < batchBytes; n++ {
 		it := t.next(q.now, mayPark)
 		if it == nil {
 			break
@@ -104,7 +107,7 @@ func (q *Queue) takeBatch(c *claiming, t *tenant, mayPark bool) (first *item) {
 			t.rejoin(it)
 			break
 		}
-		*last, last = it, &it.next
+		*last, last, size = it, &it.next, size+len(it.msg.Body)
 	}
 	return first
 }

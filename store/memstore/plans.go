@@ -20,7 +20,9 @@ func (q *Queue) adopt(t *tenant, plan *store.Plan) {
 		t.bucket.setRate(q.now, plan.Rate)
 		t.retryBucket.setRate(q.now, plan.RetryRate)
 		r := q.tier(plan.Tier)
-		r.share = plan.Share
+		if r.version.Before(plan.Version) { // a plan can be new to its tenant, yet old
+			r.share, r.version = plan.Share, plan.Version
+		}
 		if r != t.tier {
 			t.tier.ready.remove(&t.readyPos)
 			t.tier.express.remove(&t.expressPos)

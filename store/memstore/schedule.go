@@ -31,6 +31,12 @@ func weighted(d time.Duration, weight int) tag { return tag(d) / tag(max(weight,
 type account struct {
 	tag     tag
 	pending time.Duration
+	change  time.Duration // too little yet to move tag
+}
+
+func (a *account) add(d time.Duration, weight int) {
+	d += a.change
+	a.tag, a.change = a.tag+weighted(d, weight), d%time.Duration(max(weight, 1))
 }
 
 // rank orders accounts: the lowest goes next.
@@ -45,6 +51,7 @@ type tier struct {
 	account
 	name       string
 	share      int
+	version    store.Version // of the plan that share came from
 	clock      tag           // of its tenants
 	ready      heap[*tenant] // by rank
 	express    heap[*tenant] // the ready ones that are quick or quiet, in turn
@@ -77,7 +84,7 @@ func (q *Queue) tier(name string) *tier {
 			return r
 		}
 	}
-	r := &tier{name: name, share: 1}
+	r := &tier{name: name, share: 1, version: noPlan.Version}
 	q.tiers = append(q.tiers, r)
 	return r
 }
@@ -181,10 +188,10 @@ func (q *Queue) start(l *lease) {
 // charge adds worker time to the accounts that a lease is on.
 func (q *Queue) charge(l *lease, d time.Duration) {
 	t, r := l.tenant, l.tier
-	r.tag += weighted(d, r.share)
+	r.add(d, r.share)
 	r.tag -= max(r.tag-q.clock-weighted(maxTierDebt, r.share), 0)
 	if !l.express {
-		t.tag += weighted(d, t.plan.Weight)
+		t.add(d, t.plan.Weight)
 	}
 }
 

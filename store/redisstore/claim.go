@@ -118,7 +118,7 @@ func (q *Queue) claimFrom(ctx context.Context, a *ask) (answer, error) {
 	request := append(make([]byte, 0, 40), a.id[:]...)
 	request = appendUint32(appendUint32(appendUint32(request, a.req.Leases), a.req.Slow), a.req.Batch)
 	request = appendDuration(appendDuration(request, a.req.TTL), a.req.BatchWait)
-	reply, err := q.scripts.claim.Run(ctx, q.client, a.shard.keys, a.shard.header, request, a.abandoned, a.portions).StringSlice()
+	reply, err := q.impatiently(ctx, a.shard, q.scripts.claim, a.shard.header, request, a.abandoned, a.portions).StringSlice()
 	if err != nil {
 		return answer{}, q.note(ctx, a.shard, err)
 	}

@@ -12,6 +12,9 @@ import (
 // asks INFO, which managed services leave open where they hide CONFIG, and
 // passes a server that hides that too.
 func checkEviction(ctx context.Context, client redis.UniversalClient) error {
+	if _, ok := client.(*redis.Ring); ok {
+		return errors.New("redisstore: a Ring loses sight of keys when a server is down: use a client of one server, of Sentinel or of a cluster")
+	}
 	if cluster, ok := client.(*redis.ClusterClient); ok {
 		return cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
 			return checkEviction(ctx, master)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -263,6 +264,25 @@ func TestOneShardDownStopsNoOther(t *testing.T) {
 	lost := msgs[partial.Refused[0].Index]
 	require.Eventually(t, func() bool { return d.Enqueue(t.Context(), lost) == nil }, patience, glance)
 	require.Eventually(t, func() bool { return int(handled.Load()) > len(msgs)-len(partial.Refused) }, patience, glance)
+}
+
+func TestOneShardThatHangsStopsNoOther(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.NewRedisCluster(t, "--cluster-require-full-coverage", "no")
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs, ReadTimeout: 2 * patience})
+	defer client.Close()
+	q := emptyQueue(t, client, 3)
+	d, _ := newDispatcher(t, q, planConfig(qos.PerSecond(100).Burst(1)), 4)
+	for i := range 30 {
+		require.NoError(t, d.Enqueue(t.Context(), slices.Repeat([]qos.Message{{Tenant: strconv.Itoa(i)}}, 1000)...))
+	}
+	var handled atomic.Int64
+	defer run(t, d, counting(&handled))()
+	require.Eventually(t, func() bool { return handled.Load() > 100 }, patience, glance)
+	require.NoError(t, syscall.Kill(cluster.Nodes[0].Pid(), syscall.SIGSTOP))
+	defer func() { require.NoError(t, syscall.Kill(cluster.Nodes[0].Pid(), syscall.SIGCONT)) }()
+	before := handled.Load()
+	require.Eventually(t, func() bool { return handled.Load() > before+2000 }, patience, glance)
 }
 
 func TestAtMaxMemoryMessagesStayOnTheBrokerAndWorkersDrain(t *testing.T) {

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -13,7 +14,32 @@ import (
 // runs, calls to a shard that has failed are refused at once, and Watch finds
 // out when it is back.
 
-const probeEvery = 100 * time.Millisecond
+const (
+	probeEvery = 100 * time.Millisecond
+	// shardPatience is how long a dispatcher's call waits for one of several shards.
+	shardPatience = time.Second
+)
+
+var errNoAnswer = fmt.Errorf("the shard has not answered in %v", shardPatience)
+
+// impatiently runs a script that a dispatcher waits for. The client heeds no
+// context by default, so the call is left to end at the client's own timeout.
+// Every script is safe to apply late, or twice.
+func (q *Queue) impatiently(ctx context.Context, s *shard, script *redis.Script, args ...any) *redis.Cmd {
+	if q.probers.Load() == 0 {
+		return script.Run(ctx, q.client, s.keys, args...)
+	}
+	ctx, cancel := context.WithCancel(ctx) // stops the client's retries
+	defer cancel()
+	done := make(chan *redis.Cmd, 1)
+	go func() { done <- script.Run(ctx, q.client, s.keys, args...) }()
+	select {
+	case cmd := <-done:
+		return cmd
+	case <-time.After(shardPatience):
+		return redis.NewCmdResult(nil, errNoAnswer)
+	}
+}
 
 // outage returns why the shard is down, or nil.
 func (s *shard) outage() error {
@@ -77,7 +103,7 @@ func (q *Queue) probe(ctx context.Context, wake func()) {
 		for _, s := range q.shards {
 			switch {
 			case s.outage() == nil:
-			case answered(q.scripts.tiers.Run(ctx, q.client, s.keys, s.header).Err()):
+			case answered(q.impatiently(ctx, s, q.scripts.tiers, s.header).Err()):
 				s.down.Store(nil)
 				wake()
 			default:

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"context"
 	"encoding/json"
 	"flag"
 	"maps"
@@ -63,6 +64,16 @@ func TestTheShardCountIsFixedAtFirstUse(t *testing.T) {
 	assert.ErrorContains(t, err, "Shards is 5, but the queue under \"fairlane\" has 4")
 	_, err = NewQueue(t.Context(), QueueConfig{Client: cfg.Client, Prefix: "{app}"})
 	assert.ErrorContains(t, err, "Prefix")
+	ring := redis.NewRing(&redis.RingOptions{})
+	defer ring.Close()
+	_, err = NewQueue(t.Context(), QueueConfig{Client: ring})
+	assert.ErrorContains(t, err, "Ring")
+
+	require.NoError(t, cfg.Client.FlushAll(t.Context()).Err())
+	ctx, listening := context.WithCancel(t.Context())
+	q.Watch(ctx, listening)
+	_, err = NewQueue(t.Context(), cfg)
+	assert.ErrorContains(t, err, "has 4", "a running process records it again")
 }
 
 func TestShardsFallEvenlyOnMasters(t *testing.T) {

@@ -77,7 +77,7 @@ func TestWorkerProcess(t *testing.T) {
 func runWorkers(t *testing.T, job workerJob, shards int, msgs []qos.Message, n int) []start {
 	t.Helper()
 	q := emptyQueue(t, dial(t, job.Addrs...), shards)
-	job.Prefix, _, _ = strings.Cut(q.channel, ":")
+	job.Prefix = q.prefix
 	text, err := json.Marshal(job)
 	require.NoError(t, err)
 	var (

@@ -32,7 +32,7 @@ import (
 
 // QueueConfig configures a [Queue].
 type QueueConfig struct {
-	// Client is required.
+	// Client is required: of one server, of Sentinel or of a cluster.
 	Client redis.UniversalClient
 	// Prefix begins every key, and defaults to "fairlane". Queues with different
 	// prefixes share nothing. It may not contain braces.
@@ -44,11 +44,11 @@ type QueueConfig struct {
 
 // A Queue holds tenants' messages and their final failures on Redis.
 type Queue struct {
-	client  redis.UniversalClient
-	scripts scripts
-	channel string
-	shards  []*shard
-	balance balancer
+	client          redis.UniversalClient
+	scripts         scripts
+	prefix, channel string
+	shards          []*shard
+	balance         balancer
 
 	// id and serial name this Queue's calls and claims, so that Redis can tell a
 	// repeat from a new one.
@@ -67,6 +67,8 @@ var (
 
 const (
 	layoutVersion = 1
+	layoutKey     = ":queue:layout"
+	layoutFormat  = "version %d shards %d"
 	maxShards     = 256
 )
 
@@ -89,7 +91,10 @@ func NewQueue(ctx context.Context, cfg QueueConfig) (*Queue, error) {
 	if err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}
-	q := &Queue{client: cfg.Client, scripts: newScripts(readLua), channel: cfg.Prefix + ":queue:wake", trouble: make(chan struct{}, 1)}
+	q := &Queue{
+		client: cfg.Client, scripts: newScripts(readLua), prefix: cfg.Prefix,
+		channel: cfg.Prefix + ":queue:wake", trouble: make(chan struct{}, 1),
+	}
 	rand.Read(q.id[:])
 	for i := range shards {
 		q.shards = append(q.shards, newShard(cfg.Prefix, q.channel, i, shards))
@@ -100,12 +105,11 @@ func NewQueue(ctx context.Context, cfg QueueConfig) (*Queue, error) {
 
 // recordLayout returns the number of shards, recording it if this is the first use.
 func recordLayout(ctx context.Context, cfg QueueConfig) (int, error) {
-	const format = "version %d shards %d"
-	key := cfg.Prefix + ":queue:layout"
+	key := cfg.Prefix + layoutKey
 	// Read first, as a server at maxmemory refuses even a SET that would do nothing.
 	text, err := cfg.Client.Get(ctx, key).Result()
 	if errors.Is(err, redis.Nil) {
-		ours := fmt.Sprintf(format, layoutVersion, max(cfg.Shards, 1))
+		ours := fmt.Sprintf(layoutFormat, layoutVersion, max(cfg.Shards, 1))
 		text, err = cfg.Client.SetArgs(ctx, key, ours, redis.SetArgs{Mode: "NX", Get: true}).Result()
 		if errors.Is(err, redis.Nil) {
 			text, err = ours, nil
@@ -115,7 +119,7 @@ func recordLayout(ctx context.Context, cfg QueueConfig) (int, error) {
 		return 0, fmt.Errorf("record the layout in %q: %w", key, err)
 	}
 	var version, shards int
-	_, err = fmt.Sscanf(text, format, &version, &shards)
+	_, err = fmt.Sscanf(text, layoutFormat, &version, &shards)
 	switch {
 	case version > layoutVersion:
 		return 0, fmt.Errorf("%q says %.40q: %w", key, text, store.ErrVersion)

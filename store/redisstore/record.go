@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math"
 	"time"
 
@@ -13,6 +14,7 @@ const (
 	flagKeyed = 1 << iota
 	flagLatestWins
 	flagHistory
+	flagRetry
 )
 
 func entryFlags(e *store.Entry) byte {
@@ -50,6 +52,9 @@ func decodeRecord(tenant, record string, now time.Duration) (store.Delivery, err
 	d := store.Delivery{Message: store.Message{Tenant: tenant, Attempt: 1}}
 	m := &d.Message
 	flags, due := r.uint(1), r.time()
+	if flags >= 2*flagRetry {
+		return d, fmt.Errorf("redisstore: a record has flags %#x: %w", flags, store.ErrVersion)
+	}
 	if flags&flagHistory != 0 {
 		m.Attempt, d.Crashes, due = r.int(4), r.int(1), r.time()
 		if first := r.time(); first > 0 {

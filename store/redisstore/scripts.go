@@ -55,7 +55,13 @@ func (q *Queue) change(ctx context.Context, s *shard, script *redis.Script, args
 		return "", err
 	}
 	args[0] = s.header
-	reply, err := script.Run(ctx, q.client, s.keys, args...).Text()
+	var cmd *redis.Cmd
+	if script == q.scripts.settle {
+		cmd = q.impatiently(ctx, s, script, args...)
+	} else { // to give up on an enqueue would only make a duplicate
+		cmd = script.Run(ctx, q.client, s.keys, args...)
+	}
+	reply, err := cmd.Text()
 	s.woken.Store(true)
 	return reply, q.note(ctx, s, err)
 }

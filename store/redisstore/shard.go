@@ -34,7 +34,7 @@ type shard struct {
 func newShard(prefix, channel string, index, count int) *shard {
 	s := &shard{index: index, header: appendText(appendUint16(nil, index), channel)}
 	s.merger.sending = make(chan struct{}, 1)
-	tag := hashTag(index, count)
+	tag := hashTag(prefix, index, count)
 	for _, name := range keyNames {
 		s.keys = append(s.keys, fmt.Sprintf("%s:queue:{%s}:%s", prefix, tag, name))
 	}
@@ -42,10 +42,13 @@ func newShard(prefix, channel string, index, count int) *shard {
 }
 
 // hashTag returns the lowest number whose slot is near the middle of the
-// shard's even part of all slots, so that shards fall evenly on masters. It is
-// part of the stored layout.
-func hashTag(index, count int) string {
+// shard's even part of all slots, so that shards fall evenly on masters. Lone
+// shards are spread by their prefixes. It is part of the stored layout.
+func hashTag(prefix string, index, count int) string {
 	const slots = 16384
+	if count == 1 {
+		return strconv.Itoa(int(crc16(prefix)))
+	}
 	middle := (2*index + 1) * slots / (2 * count)
 	for n := 0; ; n++ {
 		tag := strconv.Itoa(n)

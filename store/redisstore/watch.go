@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strconv"
 	"sync"
@@ -45,6 +46,9 @@ func (q *Queue) subscribe(ctx context.Context, wake func()) {
 	if _, err := sub.ReceiveTimeout(ctx, pingAfter); err != nil {
 		return
 	}
+	// A server that has come back empty must not tell the next process that any
+	// number of shards will do. It is tried at each subscription.
+	q.client.SetNX(ctx, q.prefix+layoutKey, fmt.Sprintf(layoutFormat, layoutVersion, len(q.shards)), 0)
 	for _, s := range q.shards { // for what came before we were listening
 		s.woken.Store(true)
 	}

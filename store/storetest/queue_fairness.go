@@ -129,6 +129,21 @@ var localCases = []queueCase{
 		r.finish(time.Microsecond, leases...)
 		assert.InDelta(r, 0.5, r.work(20, always(time.Millisecond))["newcomer"], 0.11)
 	}},
+	{"an old plan does not bring back its tier's old share", func(r *rig) {
+		r.plan("old", func(p *store.Plan) { p.Tier = "vip" })
+		r.plan("vip", func(p *store.Plan) { p.Tier, p.Share = "vip", 9 })
+		r.fill("vip", 200)
+		r.fill("old", 1)
+		r.fill("basic", 200)
+		assert.InDelta(r, 0.9, r.work(200, always(10*time.Millisecond))["vip"], 0.03)
+	}},
+	{"the largest weights still take turns", func(r *rig) {
+		for _, tenant := range []string{"a", "b"} {
+			r.plan(tenant, func(p *store.Plan) { p.Weight = 1_000_000 })
+			r.fill(tenant, 100)
+		}
+		assert.InDelta(r, 0.5, r.work(100, always(300*time.Microsecond))["a"], 0.1)
+	}},
 	{"a tier's debt is capped", func(r *rig) {
 		r.plan("debtor", func(p *store.Plan) { p.Tier = "other" })
 		r.fill("debtor", 100)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -150,15 +151,21 @@ var keyCases = []queueCase{
 		r.settle(lease)
 		r.expect("x2", "later")
 	}},
-	{"a long run of one key does not hide what is behind it", func(r *rig) {
-		run := make([]string, 3000)
-		for i := range run {
-			run[i] = fmt.Sprint(i)
+	{"a long run of one key hides neither what is behind it nor another tenant", func(r *rig) {
+		r.put("b", "", "charged")
+		r.put("a", "hot", "running")
+		for _, l := range r.claim(everything) {
+			if first(l).Tenant == "b" { // so that a is first from now on
+				r.finish(time.Second, l)
+			}
 		}
-		r.put("a", "hot", run...)
+		r.put("a", "hot", slices.Repeat([]string{"behind"}, 3000)...)
 		r.put("a", "cold", "last")
-		r.settle(r.expect("0", "last")[0])
-		r.expect("1")
+		r.put("b", "", "other")
+		claim, err := r.q.Claim(r.Context(), everything)
+		require.NoError(r, err)
+		assert.NotEmpty(r, claim.Leases, "the call was spent on the long run")
+		assert.ElementsMatch(r, []string{"other", "last"}, append(ids(claim.Leases), ids(r.claim(everything))...))
 	}},
 }
 
@@ -294,6 +301,12 @@ var batchCases = []queueCase{
 		r.settle(lease, store.Result{}, retryNow, fail, release)
 		assert.ElementsMatch(r, []string{"1", "3"}, ids(r.claim(everything)))
 		assert.Equal(r, "2", r.finals(store.FinalFilter{})[0].Message.ID)
+	}},
+	{"a batch of large messages ends at 4 MiB", func(r *rig) {
+		require.NoError(r, r.enqueue(slices.Repeat([]store.Message{{Tenant: "a", Body: make([]byte, 256<<10)}}, 20)...))
+		leases := r.claim(batchOf(100, 0))
+		require.Len(r, leases, 2)
+		assert.Len(r, leases[0].Deliveries, 16)
 	}},
 	{"a short batch goes as soon as it is full", func(r *rig) {
 		r.put("a", "", "1", "2")

@@ -4,12 +4,14 @@ local FIRST_ESTIMATE = 100000
 local TURN_TIME, TURN_LEASES, TURN_PARTS = 250, 64, 32 -- tiny messages start several to a turn
 
 local id, wanted, slowLeft, batch, ttl, batchWait = unpackAt('<c12I4I4I4dd', ARGV[2])
+local BATCH_BYTES = 4 * 2 ^ 20
+local READ_AHEAD = batch > 1 and 16 or TURN_LEASES -- the messages of a batch may well be large
 local firstTurn = slowLeft / TURN_PARTS -- of a tenant that has no estimate
 local records, count = {''}, 0
 local weights = {} -- of each tier's ready tenants, before any was served
 
 local function summarize(claim)
-  local next = budget <= 0 and now or min(meta.timerAt, meta.expiryAt)
+  local next = (budget <= 0 or stuck) and now or min(meta.timerAt, meta.expiryAt)
   local parts = {pack('<ddH', now, next, #tiers)}
   for _, tier in ipairs(tiers) do
     parts[#parts + 1] = pack('<Hc0I4dBB', #tier.name, tier.name, tier.share, weights[tier] or tier.weight,
@@ -52,11 +54,12 @@ end
 -- it fills a batch, it parks only to find the turn's first message: the keys
 -- that hold up later ones may well be free by the next turn.
 local function takeMessages(t, turn, most)
-  local before = count
-  while count - before < most do
-    local n = takePlain(t, most - count + before, records, claim.keys, count)
+  local before, room = count, BATCH_BYTES
+  while count - before < most and room > 0 do
+    local n, bytes = takePlain(t, min(most - count + before, READ_AHEAD), room, records, claim.keys, count)
     if n > 0 then
       note(turn, t.head - n, n)
+      room = room - bytes
     else
       local m = nextMessage(t, batch > 1 or count < turn[FROM])
       if not m then break end
@@ -69,6 +72,7 @@ local function takeMessages(t, turn, most)
       end
       records[count + 2], claim.keys[count + 1] = m.record, m.key ~= '' and m.key or nil
       note(turn, m.seq, 1)
+      room = room - #m.record
       if suspect then
         wanted = 0
         break
@@ -82,7 +86,7 @@ end
 -- takeBatches adds up to `most` leases to a turn, and says how many.
 local function takeBatches(t, turn, most)
   local leases = 0
-  while leases < most and wanted > 0 and budget > 0 and not waitsToFill(t, batch, batchWait) do
+  while leases < most and wanted > 0 and budget > 0 and stuck ~= t and not waitsToFill(t, batch, batchWait) do
     local size = takeMessages(t, turn, batch)
     if size == 0 then break end
     if size > 1 then claim.sizes[count - size + 1] = size end
@@ -148,7 +152,12 @@ while wanted > 0 and budget > 0 do
   if not t then break end
   takeTurn(t, express)
   if express then leaveExpress(t) end -- to the back
-  placed[t] = place(t)
+  if stuck == t then
+    leaveReady(t)
+    placed[t] = nil -- until save
+  else
+    placed[t] = place(t)
+  end
   budget = budget - TENANT_COST
 end
 

@@ -57,13 +57,13 @@ end
 -- A tier's tag is kept relative to the tiers' clock, which is therefore always
 -- 0. Its clock is that of its tenants. ready and express count those tenants,
 -- and weight sums the ready ones. portion is the part of its share that falls
--- to this shard.
+-- to this shard. version is that of the plan that its share came from.
 local function tierNamed(name)
   for _, tier in ipairs(tiers) do
     if tier.name == name then return tier end
   end
   tiers[#tiers + 1] = {
-    index = #tiers + 1, name = name, share = 1, portion = 1, tag = 0, pending = 0,
+    index = #tiers + 1, name = name, share = 1, version = {0, 0, 0, 0}, portion = 1, tag = 0, pending = 0,
     era = 1, clock = 0, ready = 0, express = 0, weight = 0, superseded = 0,
   }
   return tiers[#tiers]

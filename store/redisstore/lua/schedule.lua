@@ -97,8 +97,8 @@ local function place(t)
   return at > now
 end
 
-local function older(plan, than)
-  for i, part in ipairs(plan.version) do
+local function older(this, than)
+  for i, part in ipairs(this.version) do
     if part ~= than.version[i] then return part < than.version[i] end
   end
   return false
@@ -109,7 +109,9 @@ local function adopt(t, raw)
   local plan = decodePlan(raw)
   if plan == t.plan or not older(t.plan, plan) then return end
   local tier = tierNamed(plan.tier)
-  tier.share = plan.share
+  if older(tier, plan) then -- a plan can be new to its tenant, yet old
+    tier.share, tier.version = plan.share, plan.version
+  end
   if tier ~= t.tier then
     leaveReady(t)
     t.tier, t.tag = tier, tier.clock -- tags of different tiers do not compare

@@ -5,6 +5,11 @@
 local budget = 2560
 local TENANT_COST, ASIDE_COST = 12, 6
 
+-- Parking starts nothing and is charged to nobody, so a long run of one key
+-- would keep its tenant first and use up every script. Past an allowance, the
+-- tenant is `stuck`, and the rest of the claim passes it by.
+local parksLeft, PARKS_EACH, stuck = 64, 4, nil
+
 local function retryStartable(t) return t.due <= now and t.retryTokens >= TOKEN end
 
 local function takeFrom(t, lane, letter)
@@ -19,6 +24,7 @@ end
 local function nextFirst(t, mayPark)
   if t.tokens < TOKEN then return nil end
   if t.front > 0 then return takeFrom(t, 'front', 'f') end
+  local parks = 0
   while t.line > 0 do
     local record = peek(t, 16)
     local m = decodeMessage(t.head, record)
@@ -32,8 +38,11 @@ local function nextFirst(t, mayPark)
     else
       return m
     end
-    budget = budget - ASIDE_COST
-    if budget <= 0 then return nil end
+    budget, parksLeft, parks = budget - ASIDE_COST, parksLeft - 1, parks + 1
+    if budget <= 0 or parksLeft <= 0 and parks >= PARKS_EACH then
+      stuck = t
+      return nil
+    end
   end
 end
 
@@ -55,20 +64,21 @@ end
 
 -- takePlain does what up to `most` calls of nextMessage would, at a fraction of
 -- the cost, for as long as the line has messages with nothing special about
--- them. It puts their records and keys after index `count`, and says how many.
-local function takePlain(t, most, records, keys, count)
-  most = min(most, t.line, floor(t.tokens + 1e-9), 64)
-  if most < 1 or t.front > 0 or retryStartable(t) then return 0 end
+-- them. It puts their records and keys after index `count`, stops once they fill
+-- `room`, and returns their number and bytes.
+local function takePlain(t, most, room, records, keys, count)
+  most = min(most, t.line, floor(t.tokens + 1e-9))
+  if most < 1 or t.front > 0 or retryStartable(t) then return 0, 0 end
   peek(t, most + 1) -- one more, for noteHead
   local list, offset, n, bytes, held = fetched, t.head - fetchedFrom, 0, 0, nil
-  while n < most do
+  while n < most and bytes < room do
     local record = list[offset + n]
     local flags = record and byte(record)
     if flags == KEYED then
       held = held or prefix(t)
       local key = unpackAt('<Hc0', record, 10)
       if call('SADD', HELD, held .. key) == 0 then break end
-      keys[count + n + 1], bytes = key, bytes + 2048
+      keys[count + n + 1] = key
     elseif flags ~= 0 then
       break
     end
@@ -76,8 +86,8 @@ local function takePlain(t, most, records, keys, count)
     records[count + n + 1] = record
   end
   t.head, t.line, t.tokens, t.retryTurn = t.head + n, t.line - n, t.tokens - n, t.retryTurn or n > 0
-  budget = budget - n - bytes / 2048
-  return n
+  budget = budget - (held and 2 or 1) * n - bytes / 2048
+  return n, bytes
 end
 
 -- waitsToFill holds a tenant back while its batch is short of messages or tokens.
