@@ -136,7 +136,7 @@ func TestWhatCannotBeKeptShowsTheRealFailure(t *testing.T) {
 			require.Equal(t, 502, w.Code)
 			require.Equal(t, fmt.Sprintln(c.size), w.Body.String())
 			require.Empty(t, log.records())
-			require.Equal(t, 1, events.of(redo.NotKept))
+			require.Equal(t, 1, events.of(redo.OutcomeNotKept))
 		})
 	}
 }
@@ -162,14 +162,14 @@ func TestAClientThatGoesAway(t *testing.T) {
 		stalls bool
 		want   redo.Outcome
 	}{
-		"after the upload":   {"Content-Length: 4\r\n\r\nbody", false, redo.Kept},
-		"during the upload":  {"Content-Length: 9\r\n\r\nbody", false, redo.NotKept},
-		"between two chunks": {"Transfer-Encoding: chunked\r\n\r\n4\r\nbody\r\n", false, redo.NotKept},
-		"without hanging up": {"Content-Length: 9\r\n\r\nbody", true, redo.NotKept},
+		"after the upload":   {"Content-Length: 4\r\n\r\nbody", false, redo.OutcomeKept},
+		"during the upload":  {"Content-Length: 9\r\n\r\nbody", false, redo.OutcomeNotKept},
+		"between two chunks": {"Transfer-Encoding: chunked\r\n\r\n4\r\nbody\r\n", false, redo.OutcomeNotKept},
+		"without hanging up": {"Content-Length: 9\r\n\r\nbody", true, redo.OutcomeNotKept},
 	} {
 		t.Run(name, func(t *testing.T) {
 			outcome := make(chan redo.Outcome, 1)
-			cfg := redo.CaptureConfig{Log: newSpyLog(), Hooks: redo.Hooks{Observe: func(_ context.Context, e redo.Event) { outcome <- e.Outcome }}}
+			cfg := redo.CaptureConfig{Log: newSpyLog(), Hooks: redo.Hooks{Observe: func(_ context.Context, e redo.Report) { outcome <- e.Outcome }}}
 			if c.stalls {
 				cfg.Timeout = 50 * time.Millisecond
 			}

@@ -48,7 +48,7 @@ func Example() {
 	ctx, stop := context.WithCancel(context.Background())
 	replayer := must(redo.NewReplayer(redo.ReplayConfig{
 		Log: requests, Handler: api, Retry: retry.Backoff{Retries: 2},
-		Hooks: redo.Hooks{Observe: func(_ context.Context, e redo.Event) {
+		Hooks: redo.Hooks{Observe: func(_ context.Context, e redo.Report) {
 			fmt.Println("replay:", e.Outcome)
 			stop()
 		}},
@@ -142,7 +142,7 @@ func ExampleNewForwarder() {
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
-	cfg.Hooks.Observe = func(_ context.Context, e redo.Event) { fmt.Println(e.Method, e.Outcome); stop() }
+	cfg.Hooks.Observe = func(_ context.Context, e redo.Report) { fmt.Println(e.Method, e.Outcome); stop() }
 	fmt.Println(must(redo.NewReplayer(cfg)).Run(ctx))
 	// Output:
 	// DELETE done

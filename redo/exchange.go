@@ -107,14 +107,14 @@ func (x *exchange) failure() error {
 // keep deals with a failed request, and reports whether it has answered 202.
 func (c *Capture) keep(x *exchange, err error) (answered bool) {
 	ctx := context.WithoutCancel(x.request.Context()) // the client may have hung up
-	e := Event{ID: x.attempt.requestID(), Tenant: c.cfg.Tenant(x.request), Method: x.method, Attempt: 1, Err: err}
+	e := Report{ID: x.attempt.requestID(), Tenant: c.cfg.Tenant(x.request), Method: x.method, Attempt: 1, Err: err}
 	if weigh(err) == superseded {
-		e.Outcome = Superseded
+		e.Outcome = OutcomeSuperseded
 	} else {
 		failure := flatten(err, x.request.Header)
-		e.Outcome, e.Reason = Kept, failure.Reason
+		e.Outcome, e.Reason = OutcomeKept, failure.Reason
 		if why := c.append(ctx, x, e, failure); why != nil {
-			e.Outcome, e.Err = NotKept, fmt.Errorf("%w; not kept: %w", err, why)
+			e.Outcome, e.Err = OutcomeNotKept, fmt.Errorf("%w; not kept: %w", err, why)
 			c.cfg.Logger.WarnContext(ctx, "redo: a failed request is not kept", "id", e.ID, "reason", e.Reason, "error", why)
 		}
 	}
@@ -122,14 +122,14 @@ func (c *Capture) keep(x *exchange, err error) (answered bool) {
 		e.Tier = c.cfg.Tier(ctx, e.Tenant)
 	}
 	c.cfg.Hooks.observe(ctx, e)
-	if e.Outcome != Kept || x.response.sent {
+	if e.Outcome != OutcomeKept || x.response.sent {
 		return false
 	}
 	x.accept(e.ID)
 	return true
 }
 
-func (c *Capture) append(ctx context.Context, x *exchange, e Event, failure *store.Failure) error {
+func (c *Capture) append(ctx context.Context, x *exchange, e Report, failure *store.Failure) error {
 	if e.Tenant == "" {
 		return errors.New("it has no tenant")
 	}

@@ -16,16 +16,16 @@ import (
 
 // forward keeps one request, replays it to server over HTTP, and returns the
 // replay's event.
-func forward(t *testing.T, log *spyLog, target string, server http.Handler) redo.Event {
+func forward(t *testing.T, log *spyLog, target string, server http.Handler) redo.Report {
 	web := httptest.NewServer(server)
 	defer web.Close()
 	call(newCapture(t, redo.CaptureConfig{Log: log}).Wrap(status(500)), "PUT", target, "body", "Content-Encoding", "gzip")
 	forwarder, err := redo.NewForwarder(redo.ForwardConfig{URL: web.URL + "/", Secret: secret, Transport: web.Client().Transport})
 	require.NoError(t, err)
-	events := make(chan redo.Event, 1)
+	events := make(chan redo.Report, 1)
 	stop := startReplayer(t, redo.ReplayConfig{
 		Log: log, Handler: forwarder, Retry: retry.Backoff{Retries: 1},
-		Hooks: redo.Hooks{Observe: func(_ context.Context, e redo.Event) { events <- e }},
+		Hooks: redo.Hooks{Observe: func(_ context.Context, e redo.Report) { events <- e }},
 	})
 	defer stop()
 	return <-events

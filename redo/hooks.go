@@ -16,20 +16,20 @@ type Hooks struct {
 	// Start is called before a replay, and may change the replay's header. The
 	// context that it returns, derived from ctx, goes to the handler and to the
 	// one call of Observe that follows.
-	Start func(ctx context.Context, e Event, header http.Header) context.Context
+	Start func(ctx context.Context, e Report, header http.Header) context.Context
 	// Observe is told each outcome. It is not called for a live request that
 	// succeeds.
-	Observe func(ctx context.Context, e Event)
+	Observe func(ctx context.Context, e Report)
 }
 
-func (h Hooks) observe(ctx context.Context, e Event) {
+func (h Hooks) observe(ctx context.Context, e Report) {
 	if h.Observe != nil {
 		h.Observe(ctx, e)
 	}
 }
 
-// An Event is a step in the life of a failed request.
-type Event struct {
+// A Report is a step in the life of a failed request.
+type Report struct {
 	ID, Tenant, Tier, Method string
 
 	Attempt int // the live request is 1
@@ -37,7 +37,7 @@ type Event struct {
 	Reason  string // of the failure, if there was one
 	Err     error
 
-	// Replayed says that the event ends a replay. Waited is then the time from
+	// Replayed says that the report ends a replay. Waited is then the time from
 	// when it was due to its start, and Worked the time that it ran.
 	Replayed       bool
 	Waited, Worked time.Duration
@@ -48,13 +48,13 @@ type Outcome string
 
 // The outcomes.
 const (
-	Kept        Outcome = "kept"        // a live request failed, and the log has it
-	NotKept     Outcome = "not_kept"    // a live request failed, and its client saw that
-	Done        Outcome = "done"        // a replay succeeded
-	Superseded  Outcome = "superseded"  // the handler reported ErrStale
-	Retried     Outcome = "retried"     // a replay failed, and another will follow
-	Final       Outcome = "final"       // it failed for good
-	Throttled   Outcome = "throttled"   // put off, as its tenant is over its retry rate
-	Crowded     Outcome = "crowded"     // put off, as its tenant's workers are busy
-	Interrupted Outcome = "interrupted" // a shutdown or rebalance cut a replay short
+	OutcomeKept        Outcome = "kept"        // a live request failed, and the log has it
+	OutcomeNotKept     Outcome = "not_kept"    // a live request failed, and its client saw that
+	OutcomeDone        Outcome = "done"        // a replay succeeded
+	OutcomeSuperseded  Outcome = "superseded"  // the handler reported ErrStale
+	OutcomeRetried     Outcome = "retried"     // a replay failed, and another will follow
+	OutcomeFinal       Outcome = "final"       // it failed for good
+	OutcomeThrottled   Outcome = "throttled"   // put off, as its tenant is over its retry rate
+	OutcomeCrowded     Outcome = "crowded"     // put off, as its tenant's workers are busy
+	OutcomeInterrupted Outcome = "interrupted" // a shutdown or rebalance cut a replay short
 )

@@ -82,7 +82,7 @@ type tally struct {
 }
 
 func (c *tally) hooks() redo.Hooks {
-	return redo.Hooks{Observe: func(_ context.Context, e redo.Event) {
+	return redo.Hooks{Observe: func(_ context.Context, e redo.Report) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.counts == nil {

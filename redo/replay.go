@@ -107,12 +107,12 @@ func (p *Replayer) Run(ctx context.Context) error {
 // handle takes a record one step further.
 func (p *Replayer) handle(ctx context.Context, rec store.Record) (store.Verdict, error) {
 	msg := &rec.Message
-	e := Event{ID: msg.ID, Tenant: msg.Tenant, Method: msg.Kind, Attempt: msg.Attempt}
+	e := Report{ID: msg.ID, Tenant: msg.Tenant, Method: msg.Kind, Attempt: msg.Attempt}
 	if p.cfg.Tier != nil {
 		e.Tier = p.cfg.Tier(ctx, msg.Tenant)
 	}
 	if rec.Unreadable { // it stays with the log, where a later version can redrive it
-		e.Outcome, e.Reason, e.Err = Final, rec.Failure.Reason, unflatten(rec.Failure)
+		e.Outcome, e.Reason, e.Err = OutcomeFinal, rec.Failure.Reason, unflatten(rec.Failure)
 		p.cfg.Hooks.observe(ctx, e)
 		return store.Verdict{}, nil
 	}
@@ -134,14 +134,14 @@ func (p *Replayer) handle(ctx context.Context, rec store.Record) (store.Verdict,
 		return store.Verdict{}, err
 	}
 	if spacing > 0 {
-		e.Outcome, rec.Due = Crowded, p.gate.book(t, spacing, time.Since(rec.Began))
+		e.Outcome, rec.Due = OutcomeCrowded, p.gate.book(t, spacing, time.Since(rec.Began))
 		p.cfg.Hooks.observe(ctx, e)
 		return again(rec), nil
 	}
 	if p.cfg.Admit != nil {
 		if ok, wait := p.cfg.Admit(ctx, msg.Tenant); !ok {
 			p.gate.exit(s, 0)
-			e.Outcome, rec.Due = Throttled, p.gate.bookToken(t, wait, time.Since(rec.Began))
+			e.Outcome, rec.Due = OutcomeThrottled, p.gate.bookToken(t, wait, time.Since(rec.Began))
 			p.cfg.Hooks.observe(ctx, e)
 			return again(rec), nil
 		}
@@ -163,7 +163,7 @@ type replayBody struct{ bytes.Reader }
 func (*replayBody) Close() error { return nil }
 
 // replay makes an attempt in s, and gives s back.
-func (p *Replayer) replay(ctx context.Context, rec store.Record, e Event, s seat) (store.Verdict, error) {
+func (p *Replayer) replay(ctx context.Context, rec store.Record, e Report, s seat) (store.Verdict, error) {
 	start := time.Now()
 	e.Replayed, e.Waited = true, max(start.Sub(cmp.Or(rec.Due, rec.Began)), 0)
 	header := replayHeaderOf(rec.Message)
@@ -184,15 +184,15 @@ func (p *Replayer) replay(ctx context.Context, rec store.Record, e Event, s seat
 	var verdict store.Verdict
 	switch w := weigh(e.Err); {
 	case w == noFailure:
-		e.Outcome = Done
+		e.Outcome = OutcomeDone
 	case w == superseded:
-		e.Outcome = Superseded
+		e.Outcome = OutcomeSuperseded
 	case ctx.Err() != nil:
-		e.Outcome = Interrupted
+		e.Outcome = OutcomeInterrupted
 		p.cfg.Hooks.observe(traced, e)
 		return verdict, ctx.Err()
 	case p.schedule(&rec, &e, time.Now()):
-		e.Outcome, verdict = Retried, again(rec)
+		e.Outcome, verdict = OutcomeRetried, again(rec)
 	default:
 		return p.giveUp(traced, rec, e, errorText(e.Err, header)), nil
 	}
@@ -249,7 +249,7 @@ func (p *Replayer) prepared(tenant string) http.Handler {
 
 // schedule decides on e's failure, which happened at the given time, and notes
 // its reason in e. If another try follows it makes rec that try.
-func (p *Replayer) schedule(rec *store.Record, e *Event, at time.Time) (again bool) {
+func (p *Replayer) schedule(rec *store.Record, e *Report, at time.Time) (again bool) {
 	d := p.engine.Decide(failureOf(*rec, *e, at))
 	e.Reason = d.Reason
 	if !d.Again {
@@ -262,7 +262,7 @@ func (p *Replayer) schedule(rec *store.Record, e *Event, at time.Time) (again bo
 	return true
 }
 
-func failureOf(rec store.Record, e Event, at time.Time) retry.Failure {
+func failureOf(rec store.Record, e Report, at time.Time) retry.Failure {
 	return retry.Failure{
 		Tenant: e.Tenant, Tier: e.Tier, Kind: e.Method, Reason: e.Reason,
 		Attempt: e.Attempt, Age: max(at.Sub(rec.Began), 0), Err: e.Err,
@@ -271,9 +271,9 @@ func failureOf(rec store.Record, e Event, at time.Time) retry.Failure {
 
 // giveUp hands a final failure to the sink, or else to the log. text is that of
 // e's error, fit to be stored.
-func (p *Replayer) giveUp(ctx context.Context, rec store.Record, e Event, text string) store.Verdict {
+func (p *Replayer) giveUp(ctx context.Context, rec store.Record, e Report, text string) store.Verdict {
 	msg, now := rec.Message, time.Now()
-	e.Outcome = Final
+	e.Outcome = OutcomeFinal
 	p.cfg.Hooks.observe(ctx, e)
 	p.cfg.Logger.WarnContext(ctx, "redo: a request has failed for good",
 		"id", e.ID, "tenant", e.Tenant, "attempt", e.Attempt, "reason", e.Reason)

@@ -97,30 +97,30 @@ func TestWhatFollowsAFailure(t *testing.T) {
 		outcome redo.Outcome
 		reason  string
 	}{
-		"a 2xx":                  {handlers{status(500), status(204)}, []time.Duration{s}, redo.Done, ""},
-		"ErrStale":               {handlers{status(500), failWith(409, redo.ErrStale)}, []time.Duration{s}, redo.Superseded, ""},
-		"a 404":                  {handlers{status(500), status(404)}, []time.Duration{s}, redo.Final, "http_404"},
-		"a 408 and a 429":        {handlers{status(500), status(408), status(429)}, []time.Duration{s, 3 * s}, redo.Final, "http_429"},
-		"a redirect":             {handlers{status(500), status(307)}, []time.Duration{s, 3 * s}, redo.Final, "http_307"},
-		"panics":                 {handlers{panics}, []time.Duration{s, 3 * s}, redo.Final, "panic"},
-		"silence at the timeout": {handlers{status(500), hangs}, []time.Duration{s, 33 * s}, redo.Final, "timeout"},
-		"Fail in a 200":          {handlers{failWith(200, retry.Because("busy", errDown))}, []time.Duration{s, 3 * s}, redo.Final, "busy"},
-		"a permanent error":      {handlers{status(500), failWith(500, redo.ErrTooOld)}, []time.Duration{s}, redo.Final, "too_old"},
-		"one that is so at once": {handlers{failWith(500, retry.Permanent(errDown))}, nil, redo.Final, "error"},
+		"a 2xx":                  {handlers{status(500), status(204)}, []time.Duration{s}, redo.OutcomeDone, ""},
+		"ErrStale":               {handlers{status(500), failWith(409, redo.ErrStale)}, []time.Duration{s}, redo.OutcomeSuperseded, ""},
+		"a 404":                  {handlers{status(500), status(404)}, []time.Duration{s}, redo.OutcomeFinal, "http_404"},
+		"a 408 and a 429":        {handlers{status(500), status(408), status(429)}, []time.Duration{s, 3 * s}, redo.OutcomeFinal, "http_429"},
+		"a redirect":             {handlers{status(500), status(307)}, []time.Duration{s, 3 * s}, redo.OutcomeFinal, "http_307"},
+		"panics":                 {handlers{panics}, []time.Duration{s, 3 * s}, redo.OutcomeFinal, "panic"},
+		"silence at the timeout": {handlers{status(500), hangs}, []time.Duration{s, 33 * s}, redo.OutcomeFinal, "timeout"},
+		"Fail in a 200":          {handlers{failWith(200, retry.Because("busy", errDown))}, []time.Duration{s, 3 * s}, redo.OutcomeFinal, "busy"},
+		"a permanent error":      {handlers{status(500), failWith(500, redo.ErrTooOld)}, []time.Duration{s}, redo.OutcomeFinal, "too_old"},
+		"one that is so at once": {handlers{failWith(500, retry.Permanent(errDown))}, nil, redo.OutcomeFinal, "error"},
 		"a permanent item beside another": {
-			handlers{failWith(200, redo.BatchError{"a": retry.Permanent(errDown), "b": errDown}), status(200)}, []time.Duration{s}, redo.Done, "",
+			handlers{failWith(200, redo.BatchError{"a": retry.Permanent(errDown), "b": errDown}), status(200)}, []time.Duration{s}, redo.OutcomeDone, "",
 		},
 		"postponed": {
 			handlers{failWith(500, retry.Postpone(5*s, nil)), failWith(500, retry.Postpone(5*s, nil)), status(500)},
-			[]time.Duration{5 * s, 10 * s, 11 * s, 13 * s}, redo.Final, "http_500",
+			[]time.Duration{5 * s, 10 * s, 11 * s, 13 * s}, redo.OutcomeFinal, "http_500",
 		},
-		"Retry-After in seconds": {handlers{retryAfter(503, "60"), retryAfter(429, "5")}, []time.Duration{60 * s, 65 * s}, redo.Final, "http_429"},
+		"Retry-After in seconds": {handlers{retryAfter(503, "60"), retryAfter(429, "5")}, []time.Duration{60 * s, 65 * s}, redo.OutcomeFinal, "http_429"},
 		"Retry-After a date, then past": {
-			handlers{retryAfter(503, "Sat, 01 Jan 2000 00:01:00 GMT")}, []time.Duration{60 * s, 62 * s}, redo.Final, "http_503",
+			handlers{retryAfter(503, "Sat, 01 Jan 2000 00:01:00 GMT")}, []time.Duration{60 * s, 62 * s}, redo.OutcomeFinal, "http_503",
 		},
-		"Retry-After negative": {handlers{retryAfter(503, "-5")}, []time.Duration{s, 3 * s}, redo.Final, "http_503"},
+		"Retry-After negative": {handlers{retryAfter(503, "-5")}, []time.Duration{s, 3 * s}, redo.OutcomeFinal, "http_503"},
 		"Retry-After far away": {
-			handlers{retryAfter(503, "31536000"), retryAfter(503, strings.Repeat("9", 30))}, []time.Duration{day, 2 * day}, redo.Final, "http_503",
+			handlers{retryAfter(503, "31536000"), retryAfter(503, strings.Repeat("9", 30))}, []time.Duration{day, 2 * day}, redo.OutcomeFinal, "http_503",
 		},
 	} {
 		for _, remote := range []bool{false, true} {
@@ -217,7 +217,7 @@ func TestPrepareMayNotDropTheStamp(t *testing.T) {
 }
 
 func TestAShutdownGivesGraceAndUsesUpNoAttempt(t *testing.T) {
-	for takes, want := range map[time.Duration]redo.Outcome{time.Second: redo.Done, time.Minute: redo.Interrupted} {
+	for takes, want := range map[time.Duration]redo.Outcome{time.Second: redo.OutcomeDone, time.Minute: redo.OutcomeInterrupted} {
 		synctest.Test(t, func(t *testing.T) {
 			policy := retry.Backoff{Retries: 1}
 			g := newRig(t, false, redo.ReplayConfig{Retry: policy}, inTurn(status(500), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
@@ -234,7 +234,7 @@ func TestAShutdownGivesGraceAndUsesUpNoAttempt(t *testing.T) {
 			require.Equal(t, 1, g.events.of(want))
 			startReplayer(t, redo.ReplayConfig{Log: g.log, Handler: g.api, Retry: policy, Hooks: g.events.hooks()})
 			settle()
-			require.Equal(t, 1, g.events.of(redo.Done))
+			require.Equal(t, 1, g.events.of(redo.OutcomeDone))
 		})
 	}
 }

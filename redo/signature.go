@@ -75,9 +75,9 @@ func (s signed) verify(header string, secrets [][]byte) (signed, error) {
 
 // formatOutcome returns the outcomeHeader for a replay that ended in err.
 func formatOutcome(err error, request http.Header) string {
-	outcome := [...]Outcome{noFailure: Done, superseded: Superseded, permanent: Final, retriable: Retried}[weigh(err)]
+	outcome := [...]Outcome{noFailure: OutcomeDone, superseded: OutcomeSuperseded, permanent: OutcomeFinal, retriable: OutcomeRetried}[weigh(err)]
 	values := url.Values{"outcome": {string(outcome)}}
-	if outcome == Final || outcome == Retried {
+	if outcome == OutcomeFinal || outcome == OutcomeRetried {
 		f := flatten(err, request)
 		values.Set("reason", f.Reason)
 		values.Set("error", f.Error[:min(len(f.Error), excerptLimit)]) // proxies limit headers
@@ -91,15 +91,15 @@ func formatOutcome(err error, request http.Header) string {
 func parseOutcome(header string) error {
 	values, _ := url.ParseQuery(header) // damage ends as a failure, which is retried
 	outcome := Outcome(values.Get("outcome"))
-	if outcome == Done {
+	if outcome == OutcomeDone {
 		return nil
 	}
-	if outcome == Superseded {
+	if outcome == OutcomeSuperseded {
 		return ErrStale
 	}
 	wait, _ := time.ParseDuration(values.Get("wait"))
 	return unflatten(&store.Failure{
 		Reason: values.Get("reason"), Error: cmp.Or(values.Get("error"), "the server gave no cause"),
-		Wait: wait, Permanent: outcome == Final, Postponed: values.Get("postponed") == "true",
+		Wait: wait, Permanent: outcome == OutcomeFinal, Postponed: values.Get("postponed") == "true",
 	})
 }

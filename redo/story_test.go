@@ -101,7 +101,7 @@ func TestAnOldRequestIsSuperseded(t *testing.T) {
 				time.Sleep(time.Hour)
 				synctest.Wait()
 				require.Equal(t, c.want, s.values)
-				require.Equal(t, map[redo.Outcome]int{redo.Kept: 1, redo.Superseded: 1}, events.counts)
+				require.Equal(t, map[redo.Outcome]int{redo.OutcomeKept: 1, redo.OutcomeSuperseded: 1}, events.counts)
 			})
 		})
 	}
@@ -125,7 +125,7 @@ func TestABatchsReplayWritesOnlyWhatWasNotWrittenSince(t *testing.T) {
 		require.Equal(t, 200, call(api, "POST", "/", batch(0, 30, "b")).Code)
 		time.Sleep(time.Hour)
 		synctest.Wait()
-		require.Equal(t, 1, events.of(redo.Done))
+		require.Equal(t, 1, events.of(redo.OutcomeDone))
 		for i := range 100 {
 			require.Equal(t, 1, s.writes[fmt.Sprint(i)])
 			require.Equal(t, i < 30, s.values[fmt.Sprint(i)][0] == 'b')

@@ -81,8 +81,8 @@ func run(ctx context.Context, opts options, out io.Writer) error {
 		}
 	}
 
-	replays := make(chan redo.Event, 1000)
-	svc, err := newService(requests, ledger, redo.Hooks{Observe: func(_ context.Context, e redo.Event) {
+	replays := make(chan redo.Report, 1000)
+	svc, err := newService(requests, ledger, redo.Hooks{Observe: func(_ context.Context, e redo.Report) {
 		if opts.listen != "" {
 			fmt.Fprintln(out, e.Method, e.ID, "attempt", e.Attempt, e.Outcome, e.Reason)
 		} else if e.Replayed {

@@ -15,7 +15,7 @@ import (
 // A story is a client of the service that says what it sees.
 type story struct {
 	svc     *service
-	replays <-chan redo.Event
+	replays <-chan redo.Report
 	out     io.Writer
 }
 
@@ -35,7 +35,7 @@ func batch(n int, letter string) request {
 	return request{http.MethodPost, "/resources", string(body), fmt.Sprintf("%d resources of 1 KB", n)}
 }
 
-func play(ctx context.Context, svc *service, replays <-chan redo.Event, out io.Writer) error {
+func play(ctx context.Context, svc *service, replays <-chan redo.Report, out io.Writer) error {
 	s := story{svc, replays, out}
 	for _, scene := range []struct {
 		title  string
@@ -94,7 +94,7 @@ func (s story) await(ctx context.Context, id string) error {
 				continue
 			}
 			fmt.Fprintf(s.out, "  %-42s %s, %d written\n", "replay of the first "+e.Method, e.Outcome, s.svc.backend.writes.Load()-before)
-			if e.Outcome != redo.Retried && e.Outcome != redo.Interrupted {
+			if e.Outcome != redo.OutcomeRetried && e.Outcome != redo.OutcomeInterrupted {
 				return nil
 			}
 		case <-ctx.Done():

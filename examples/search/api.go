@@ -25,7 +25,7 @@ func newAPI(x *index, requests store.Log, plans rules, log *slog.Logger) (http.H
 	routes.HandleFunc("GET /tenants/{tenant}/resources/{id}", x.serveGet)
 	routes.HandleFunc("GET /tenants/{tenant}/resources", x.serveSearch)
 
-	hooks := redo.Hooks{Observe: func(ctx context.Context, e redo.Event) {
+	hooks := redo.Hooks{Observe: func(ctx context.Context, e redo.Report) {
 		log.DebugContext(ctx, "request", "id", e.ID, "tenant", e.Tenant, "outcome", e.Outcome, "reason", e.Reason)
 	}}
 	capture, err := redo.NewCapture(redo.CaptureConfig{Log: requests, Tenant: tenantOf, Hooks: hooks, Logger: log})

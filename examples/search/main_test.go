@@ -195,7 +195,7 @@ func (j *journal) Handle(_ context.Context, r slog.Record) error {
 	if r.Message == "listening" {
 		j.listening <- attrs["url"]
 	}
-	if o := redo.Outcome(attrs["outcome"]); o == redo.Done || o == redo.Superseded || o == redo.Final {
+	if o := redo.Outcome(attrs["outcome"]); o == redo.OutcomeDone || o == redo.OutcomeSuperseded || o == redo.OutcomeFinal {
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		j.ended[attrs["id"]] = o

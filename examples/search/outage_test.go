@@ -168,7 +168,7 @@ func TestIndexEndsWithTheNewestWrites(t *testing.T) {
 	}
 	t.Logf("%d writes, %d as changes; %d requests kept, which ended as %v; %d bulk requests and %d items spoiled; %d of %d resources exist, %d wrong",
 		writes, published, len(kept), outcomes, sabotage.requests.Load(), sabotage.items.Load(), len(got), resources, wrong)
-	assert.Positive(t, outcomes[redo.Superseded], "no replay came after a newer write, so the run shows nothing")
+	assert.Positive(t, outcomes[redo.OutcomeSuperseded], "no replay came after a newer write, so the run shows nothing")
 }
 
 // This is why a delete leaves a document behind.

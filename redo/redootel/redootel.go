@@ -89,7 +89,7 @@ func (r *recorder) keep(ctx context.Context, header http.Header) {
 	r.cfg.Propagator.Inject(ctx, propagation.HeaderCarrier(header))
 }
 
-func (r *recorder) start(ctx context.Context, e redo.Event, header http.Header) context.Context {
+func (r *recorder) start(ctx context.Context, e redo.Report, header http.Header) context.Context {
 	ctx = r.cfg.Propagator.Extract(ctx, propagation.HeaderCarrier(header))
 	ctx, _ = r.tracer.Start(ctx, "replay "+e.Method, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
 		text("fairlane.tenant", e.Tenant), text("fairlane.tier", e.Tier), text("http.request.method", e.Method),
@@ -99,14 +99,14 @@ func (r *recorder) start(ctx context.Context, e redo.Event, header http.Header) 
 	return ctx
 }
 
-func (r *recorder) observe(ctx context.Context, e redo.Event) {
+func (r *recorder) observe(ctx context.Context, e redo.Report) {
 	attrs := []attribute.KeyValue{text("fairlane.tier", e.Tier), text("http.request.method", e.Method)}
 	if r.cfg.ByTenant {
 		attrs = append(attrs, text("fairlane.tenant", e.Tenant))
 	}
 	outcome := text("fairlane.redo.outcome", string(e.Outcome))
 	common, byOutcome := metric.WithAttributes(attrs...), metric.WithAttributes(outcome)
-	if e.Outcome == redo.Throttled || e.Outcome == redo.Crowded {
+	if e.Outcome == redo.OutcomeThrottled || e.Outcome == redo.OutcomeCrowded {
 		r.throttled.Add(ctx, 1, common, byOutcome)
 		return
 	}

@@ -138,7 +138,7 @@ func TestWhatCannotBeReadIsKeptByteForByte(t *testing.T) {
 	replayer, err := redo.NewReplayer(redo.ReplayConfig{
 		Log: log, Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
 		Sink:  retry.SinkFunc(func(context.Context, retry.Final) error { t.Error("the sink got it"); return nil }),
-		Hooks: redo.Hooks{Observe: func(_ context.Context, e redo.Event) { events <- e.Tenant + " " + string(e.Outcome) + " " + e.Reason }},
+		Hooks: redo.Hooks{Observe: func(_ context.Context, e redo.Report) { events <- e.Tenant + " " + string(e.Outcome) + " " + e.Reason }},
 	})
 	require.NoError(t, err)
 	background(t, replayer.Run)
