@@ -88,10 +88,14 @@ func (p *player) newPlan(tenant string) store.Plan {
 
 func (p *player) enqueue(ctx context.Context) {
 	tenant, entries := p.tenant(), make([]store.Entry, 1+p.IntN(6))
-	if p.plans[tenant] == nil {
-		p.newPlan(tenant)
-	}
 	for i := range entries {
+		if !p.timed && p.IntN(3) == 0 {
+			tenant = p.tenant()
+		}
+		// Only memstore ranks a tenant between the plans of one call.
+		if p.plans[tenant] == nil || (p.timed || i == 0) && p.IntN(8) == 0 {
+			p.newPlan(tenant)
+		}
 		p.serial++
 		entries[i] = store.Entry{Plan: p.plans[tenant], LatestWins: tenant < "c" && p.IntN(10) > 0, Message: store.Message{
 			Tenant: tenant, ID: fmt.Sprint(p.serial), Key: []string{"", "x", "y", "z"}[p.IntN(4)], Stamp: store.Stamp(p.serial/4 - p.IntN(3)),

@@ -78,10 +78,13 @@ func (q *Queue) inspect(ctx context.Context, s *shard, pager *status.Pager) erro
 // decodeTenant reads TENANT_FORMAT of lua/layout.lua. plan is room for its plan.
 func decodeTenant(name, state string, now time.Duration, plan *store.Plan) (status.Tenant, error) {
 	r := reader{rest: state}
-	t := status.Tenant{Name: name, Paused: r.uint(1)&1 == 1}
+	t := status.Tenant{Name: name, First: r.int(4)}
+	r.take(2 * 6) // tail, barrier
+	t.First += r.int(4)
+	t.Parked, t.Retrying, t.Paused = r.int(4), r.int(4), r.uint(1)&1 == 1
 	r.take(2 + 4) // tier, era
-	t.First, t.Parked, t.Retrying, t.Running = r.int(4)+r.int(4), r.int(4), r.int(4), r.int(4)
-	r.take(2*4 + 3*6 + 2*8) // from estimate to pending
+	t.Running = r.int(4)
+	r.take(2*4 + 6 + 2*8) // from estimate to pending
 	t.RetryDue, t.Since = r.time() <= now, min(r.time(), r.time())
 	tokens, retryTokens, elapsed := r.float(), r.float(), max(now-r.time(), 0).Seconds()
 	r.take(8) // slowUntil

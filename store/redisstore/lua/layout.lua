@@ -138,23 +138,27 @@ end
 -- front, parked and retrying count the lanes in ASIDE, and due is the earliest
 -- retry. headAt and asideAt are when the oldest of each was accepted. estimate
 -- is 0 until a lease has finished. The rest is explained where it is used.
-local TENANT_FORMAT = '<BHI4I4I4I4I4I4I4I4I6I6I6ddddddddddddddBc0Bc0Hc0'
+-- enqueue.lua and inspect.go also know this format.
+local TENANT_NUMBERS, TENANT_TEXTS = '<I4I6I6I4I4I4BHI4I4I4I4I6dddddddddddddd', 'Bc0Bc0Hc0'
+local TENANT_FORMAT = TENANT_NUMBERS .. TENANT_TEXTS
 local PAUSED, RETRY_TURN = 1, 2
 local loaded, touched = {}, {}
+local stored = {} -- states that have been read ahead; false if there is none
 
 -- loadTenant returns a tenant's state, which save will write back. It returns
 -- nil for one that is not there, unless asked to add it.
 local function loadTenant(name, add)
   local t = loaded[name]
   if t then return t end
-  local raw = call('HGET', TENANTS, name)
+  local raw = stored[name]
+  if raw == nil then raw = call('HGET', TENANTS, name) end
   if not raw then
     if not add then return nil end
     local tier = tierNamed('')
-    raw = pack(TENANT_FORMAT, 0, tier.index, tier.era, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0,
+    raw = pack(TENANT_FORMAT, 0, 0, 0, 0, 0, 0, 0, tier.index, tier.era, 0, 0, 0, 1,
       0, 0, NEVER, NEVER, NEVER, NEVER, NEVER, 0, 0, 0, 0, 0, 0, NEVER, 0, '', 0, '', 0, '')
   end
-  local flags, tier, era, line, front, parked, retrying, running, estimate, fillTo, head, tail, barrier,
+  local line, tail, barrier, front, parked, retrying, flags, tier, era, running, estimate, fillTo, head,
     tag, pending, due, headAt, asideAt, tokens, retryTokens, refilledAt, slowUntil, worked, workedAt,
     startedAt, fillUntil, timer, readyPlace, expressPlace, plan = unpackAt(TENANT_FORMAT, raw)
   tier, plan = tiers[tier], decodePlan(plan)
@@ -180,8 +184,8 @@ end
 
 local function encodeTenant(t)
   local flags = (t.paused and PAUSED or 0) + (t.retryTurn and RETRY_TURN or 0)
-  return pack(TENANT_FORMAT, flags, t.tier.index, t.tier.era, t.line, t.front, t.parked, t.retrying, t.running,
-    t.estimate, t.fillTo, t.head, t.tail, t.barrier, t.tag, t.pending, t.due, t.headAt, t.asideAt, t.tokens,
+  return pack(TENANT_FORMAT, t.line, t.tail, t.barrier, t.front, t.parked, t.retrying, flags, t.tier.index,
+    t.tier.era, t.running, t.estimate, t.fillTo, t.head, t.tag, t.pending, t.due, t.headAt, t.asideAt, t.tokens,
     t.retryTokens, t.refilledAt, t.slowUntil, t.worked, t.workedAt, t.startedAt, t.fillUntil, t.timer,
     #t.readyPlace, t.readyPlace, #t.expressPlace, t.expressPlace, #t.plan.raw, t.plan.raw)
 end
