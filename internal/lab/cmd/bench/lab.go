@@ -79,21 +79,14 @@ func (l *lab) close() error {
 	return broker.Close()
 }
 
-// rowTime is how long a row may go on for the sake of more rounds.
-const rowTime = 45 * time.Second
-
 // A trial measures one side of a row once.
 type trial func(round int) (float64, error)
 
 // inTurn alternates the two sides, so that a machine whose speed drifts favours
-// neither. The peer may be nil. Slow rows get fewer rounds, and at least one.
+// neither. The peer may be nil.
 func (l *lab) inTurn(ours, peer trial) (figures, error) {
 	var f figures
-	began := time.Now()
 	for round := range l.rounds {
-		if spent := time.Since(began); round > 0 && spent+spent/time.Duration(round) > rowTime {
-			break
-		}
 		v, err := ours(round)
 		if err != nil {
 			return f, err

@@ -33,7 +33,7 @@ func main() {
 	var o options
 	flag.BoolVar(&o.json, "json", false, "print one JSON object a row")
 	flag.BoolVar(&o.quick, "quick", false, "run smaller rows, once each")
-	flag.IntVar(&o.rounds, "rounds", 0, "measure each side up to `n` times (default 3, or 1 with -quick)")
+	flag.IntVar(&o.rounds, "rounds", 0, "measure each side `n` times (default 3, or 1 with -quick)")
 	flag.StringVar(&o.only, "only", "", "run the row of this `name`, or else those whose names begin with it")
 	flag.StringVar(&o.trace, "trace", "", "also replay this `file`: JSON lines with at_ms, tenant and work_ms")
 	flag.StringVar(&o.plot, "plot", "", "draw throughput against tenants into this `file` (.png or .svg)")
