@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	// warmUp is long enough for all that remembers a tenant for a minute to be full.
-	warmUp  = 3 * time.Minute
+	// warmUp is long enough for the cache of looked-up plans to be full: it keeps
+	// an answer for five minutes, and takes one more to sweep it away.
+	warmUp  = 6 * time.Minute
 	minSoak = warmUp + 2*time.Minute
 )
 
