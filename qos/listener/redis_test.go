@@ -71,8 +71,8 @@ func TestMessagesWaitOnTheBrokerWhileRedisIsFull(t *testing.T) {
 	assert.Empty(t, w.finals)
 }
 
-// BenchmarkDrain empties a queue of 200-byte messages, with a consumer that
-// only acks, with a listener that feeds Redis, and with one that parks them all.
+// BenchmarkDrain empties a queue of 200-byte messages, with a listener that
+// feeds Redis, and with one that parks them all.
 func BenchmarkDrain(b *testing.B) {
 	url := testserver.SharedRabbitMQ(b).URL
 	conn, client := dial(b, url), redisClient(b)
@@ -85,17 +85,6 @@ func BenchmarkDrain(b *testing.B) {
 		b.Cleanup(func() { must(q.ch.QueueDelete(q.name, false, false, false)) })
 		b.ResetTimer()
 		return q.consume(q.ch)
-	}
-	for _, every := range []int{1, 256} {
-		b.Run(fmt.Sprint("ack every ", every), func(b *testing.B) {
-			in := fill(b)
-			for i := range b.N {
-				if d := <-in; (i+1)%every == 0 {
-					must(0, d.Ack(every > 1))
-				}
-			}
-			b.StopTimer()
-		})
 	}
 	b.Run("listener", func(b *testing.B) {
 		ctx, stop := context.WithCancel(b.Context())
