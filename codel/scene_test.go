@@ -1,6 +1,7 @@
 package codel_test
 
 import (
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -72,6 +73,10 @@ func TestConsumerStaysBusyWithUnevenHandlingTimes(t *testing.T) {
 }
 
 func TestTroubledConsumerLeavesMessagesToAHealthyOne(t *testing.T) {
+	// Both consumers tick at the same instants. The timers of a bubble share one context
+	// of Go 1.26's race detector, which crashes if two processors fire them at once.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+
 	for _, tc := range []struct {
 		name                  string
 		handling, from, limit time.Duration
