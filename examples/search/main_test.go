@@ -24,10 +24,7 @@ import (
 	"github.com/fairlane/fairlane/store"
 )
 
-func TestMain(m *testing.M) {
-	// sarama's metrics start one goroutine for the life of the process.
-	goleak.VerifyTestMain(testserver.Main(m), goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
-}
+func TestMain(m *testing.M) { goleak.VerifyTestMain(testserver.Main(m), testserver.IgnoreSarama()...) }
 
 // patience is how long a test waits for what must happen.
 const patience = 3 * time.Minute

@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"go.uber.org/goleak"
 )
 
 const kafkaVersion = "4.1.1"
@@ -50,6 +52,16 @@ func StartKafka() (*Kafka, error) {
 		return nil, err
 	}
 	return &Kafka{process: p, Addr: p.ports[0].addr()}, nil
+}
+
+// IgnoreSarama tells goleak of the two goroutines that closing sarama's clients
+// does not end: its metrics' ticker lasts as long as the process, and a
+// producer's circuit breaker sleeps for 10 seconds once it has opened.
+func IgnoreSarama() []goleak.Option {
+	return []goleak.Option{
+		goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"),
+		goleak.IgnoreAnyFunction("github.com/eapache/go-resiliency/breaker.(*Breaker).timer"),
+	}
 }
 
 // NewKafka is [StartKafka] for the length of a test.

@@ -17,11 +17,7 @@ import (
 	"github.com/fairlane/fairlane/internal/testserver"
 )
 
-func TestMain(m *testing.M) {
-	// Sarama's metrics start a goroutine that never ends.
-	goleak.VerifyTestMain(testserver.Main(m),
-		goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
-}
+func TestMain(m *testing.M) { goleak.VerifyTestMain(testserver.Main(m), testserver.IgnoreSarama()...) }
 
 type restartable interface {
 	Kill() error

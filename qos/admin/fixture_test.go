@@ -23,10 +23,7 @@ import (
 	"github.com/fairlane/fairlane/store/memstore"
 )
 
-func TestMain(m *testing.M) {
-	// sarama's metrics start one goroutine for the life of the process.
-	goleak.VerifyTestMain(testserver.Main(m), goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
-}
+func TestMain(m *testing.M) { goleak.VerifyTestMain(testserver.Main(m), testserver.IgnoreSarama()...) }
 
 func planConfig() qos.PlanConfig {
 	return qos.PlanConfig{

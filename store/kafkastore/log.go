@@ -117,7 +117,8 @@ func (l *Log) enter() error {
 }
 
 // Close ends any Consume, waits for the calls under way and closes the
-// connections. If Kafka does not answer, it gives up after 15 seconds.
+// connections. If Kafka does not answer, it gives up after 15 seconds. After
+// failed writes, a goroutine of sarama's may sleep on for up to 10 seconds.
 func (l *Log) Close() error {
 	l.mu.Lock()
 	closed := l.open.Err() != nil

@@ -26,8 +26,7 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	// sarama's metrics start one goroutine for the life of the process.
-	goleak.VerifyTestMain(testserver.Main(m), goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
+	goleak.VerifyTestMain(testserver.Main(m), testserver.IgnoreSarama()...)
 }
 
 // patience is how long a test waits for what must happen.
