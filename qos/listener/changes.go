@@ -128,7 +128,7 @@ var (
 	// canalNotices are the types that are about no row, whatever isDdl says.
 	canalNotices = []string{
 		"CREATE", "ALTER", "ERASE", "TRUNCATE", "RENAME", "CINDEX", "DINDEX",
-		"QUERY", "GTID", "XACOMMIT", "XAROLLBACK", "MHEARTBEAT",
+		"QUERY", "GTID", "XACOMMIT", "XAROLLBACK", "MHEARTBEAT", "TIDB_WATERMARK",
 	}
 )
 
@@ -159,13 +159,20 @@ func (ts tables) canal(event value) ([]qos.Message, error) {
 	if old := event.get("old"); old.is('[') {
 		olds = slices.Collect(old.items())
 	}
+	// Canal leaves out the old values of a row in which nothing changed, and then
+	// nothing says whose the others are.
+	count := len(slices.Collect(rows.items()))
 	c.event = event.without("data", "old") // or each row's "$." path would scan all the rows
-	return readEach(rows, "row", func(i int, row value) ([]qos.Message, error) {
-		if c.row, c.old = row, nil; i < len(olds) {
+	msgs, err := readEach(rows, "row", func(i int, row value) ([]qos.Message, error) {
+		if c.row = row; len(olds) == count {
 			c.old = olds[i]
 		}
 		return t.messages(&c)
 	})
+	if err == nil && c.kind == KindUpdate && len(olds) > 0 && len(olds) != count {
+		err = fmt.Errorf(`%w: "data" has %d rows and "old" %d, so a row that moved is not deleted from its old place`, ErrPartlyRead, count, len(olds))
+	}
+	return msgs, err
 }
 
 // Maxwell returns a decoder for Maxwell's JSON. It skips DDL and the markers

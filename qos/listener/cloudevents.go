@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"mime"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -83,11 +84,12 @@ func eventData(event value) (data []byte, err error) {
 		}
 		return data, nil
 	}
-	v, mediaType := event.get("data"), strings.ToLower(event.get("datacontenttype").String())
+	v := event.get("data")
+	mediaType, _, _ := mime.ParseMediaType(event.get("datacontenttype").String()) // empty if it has none, which means JSON
 	switch {
 	case v.absent():
 		return nil, nil
-	case v.is('"') && mediaType != "" && !strings.Contains(mediaType, "json"):
+	case v.is('"') && mediaType != "" && !strings.HasSuffix(mediaType, "/json") && !strings.HasSuffix(mediaType, "+json"):
 		text, err := v.text()
 		if err != nil && !isAbsence(err) {
 			return nil, fmt.Errorf(`"data" %w`, err)

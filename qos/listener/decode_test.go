@@ -234,6 +234,29 @@ func TestOneBadRowDoesNotHoldBackTheOthers(t *testing.T) {
 	assert.Equal(t, []string{`0s A01 create t/1/2 {"a":1,"b":2}`}, summary(msgs))
 }
 
+// Canal leaves out the old values of a row in which nothing changed.
+func TestCanalDeletesNoRowOnAnotherRowsOldValues(t *testing.T) {
+	msgs, err := formats["canal"](body(`{"type":"UPDATE","table":"products","es":1767225600000,
+		"data":[{"id":"1","admin_id":"A"},{"id":"2","admin_id":"B"}],"old":[{"id":"3"}]}`))
+	assert.Equal(t, []string{
+		`0s A update products/1 {"id":"1","admin_id":"A"}`,
+		`0s B update products/2 {"id":"2","admin_id":"B"}`,
+	}, summary(msgs))
+	require.ErrorIs(t, err, listener.ErrPartlyRead)
+	assert.ErrorContains(t, err, `"data" has 2 rows and "old" 1`)
+}
+
+func TestACloudEventsStringStaysQuotedOnlyAsJSON(t *testing.T) {
+	for mediaType, want := range map[string]string{
+		"": `"1"`, "Application/JSON ; charset=utf-8": `"1"`, "application/geo+json": `"1"`,
+		"application/x-ndjson": "1", "text/plain; from=json": "1",
+	} {
+		msgs, err := formats["cloudevents"](body(`{"specversion":"1.0","type":"a","tenantid":1,"data":"1","datacontenttype":"` + mediaType + `"}`))
+		require.NoError(t, err)
+		assert.Equal(t, want, string(msgs[0].Body), mediaType)
+	}
+}
+
 func TestACloudEventIsTheSameInBinaryMode(t *testing.T) {
 	want := must(formats["cloudevents"](body(`{"specversion":"1.0","id":"e1","type":"a","subject":42,"time":"2026-01-01T00:00:00Z",
 		"traceparent":"00-ab","datacontenttype":"application/json","data":{"adminId":"A01"}}`)))
