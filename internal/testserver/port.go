@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
+	"syscall"
 )
 
 // A port is a loopback TCP port that stays ours while its server is down. It
@@ -31,6 +32,16 @@ func reservePort() (port, error) {
 		failure = errors.Join(err, p.release())
 	}
 	return port{}, fmt.Errorf("no free port: %w", failure)
+}
+
+// listen waits if the port is in use: a child that is being started holds a copy
+// of every socket until it execs, even of a listener that we have since closed.
+func (p port) listen() (l net.Listener, err error) {
+	late := poll(func() bool {
+		l, err = net.Listen("tcp", p.addr())
+		return !errors.Is(err, syscall.EADDRINUSE)
+	})
+	return l, errors.Join(err, late)
 }
 
 func (p port) addr() string   { return "127.0.0.1:" + p.number }

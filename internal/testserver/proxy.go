@@ -92,7 +92,7 @@ func (p *Proxy) Accept() error {
 	if p.listener != nil {
 		return nil
 	}
-	l, err := net.Listen("tcp", p.Addr)
+	l, err := p.port.listen()
 	if err != nil {
 		return fmt.Errorf("testserver: proxy: %w", err)
 	}

@@ -2,14 +2,18 @@ package testserver_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
+	"errors"
 	"io"
 	"net"
+	"os/exec"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fairlane/fairlane/internal/testserver"
@@ -124,4 +128,22 @@ func TestProxyDropsOneReplyAfterTheServerHasActed(t *testing.T) {
 	requireHungUp(t, client.Decr(t.Context(), key).Err())
 	<-dropped
 	require.Equal(t, "11", client.Get(t.Context(), key).Val())
+}
+
+func TestProxyListensWhileProcessesStart(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var forks sync.WaitGroup
+	defer forks.Wait()
+	defer cancel()
+	forks.Go(func() {
+		for ctx.Err() == nil {
+			assert.NoError(t, exec.Command("true").Run())
+		}
+	})
+	for range 500 {
+		p, err := testserver.StartProxy("127.0.0.1:0") // never dialled
+		require.NoError(t, err)
+		p.Refuse()
+		require.NoError(t, errors.Join(p.Accept(), p.Close()))
+	}
 }
