@@ -100,11 +100,17 @@ func TestNewLogEndsWithItsContext(t *testing.T) {
 	t.Parallel()
 	mute, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	defer mute.Close()
+	cfg := Config{Brokers: []string{mute.Addr().String()}}
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	_, err = NewLog(ctx, Config{Brokers: []string{mute.Addr().String()}})
-	require.ErrorIs(t, err, context.DeadlineExceeded)
+	_, err = NewLog(ctx, cfg)
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+
+	// The abandoned attempt has sarama's retries to go through. A second one takes
+	// as long, so the leak check then sees whether both closed their clients.
+	require.NoError(t, mute.Close())
+	_, err = NewLog(t.Context(), cfg)
+	require.ErrorContains(t, err, cfg.Brokers[0])
 }
 
 func TestCloseEndsConsumeAndRefusesCalls(t *testing.T) {
