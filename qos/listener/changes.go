@@ -1,6 +1,7 @@
 package listener
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -156,23 +157,31 @@ func (ts tables) canal(event value) ([]qos.Message, error) {
 		return nil, err
 	}
 	var olds []value
-	if old := event.get("old"); old.is('[') {
-		olds = slices.Collect(old.items())
+	var unpaired error
+	if c.kind == KindUpdate {
+		olds, unpaired = canalOlds(event.get("old"), rows)
 	}
-	// Canal leaves out the old values of a row in which nothing changed, and then
-	// nothing says whose the others are.
-	count := len(slices.Collect(rows.items()))
 	c.event = event.without("data", "old") // or each row's "$." path would scan all the rows
 	msgs, err := readEach(rows, "row", func(i int, row value) ([]qos.Message, error) {
-		if c.row = row; len(olds) == count {
+		if c.row = row; olds != nil {
 			c.old = olds[i]
 		}
 		return t.messages(&c)
 	})
-	if err == nil && c.kind == KindUpdate && len(olds) > 0 && len(olds) != count {
-		err = fmt.Errorf(`%w: "data" has %d rows and "old" %d, so a row that moved is not deleted from its old place`, ErrPartlyRead, count, len(olds))
+	return msgs, cmp.Or(err, unpaired)
+}
+
+// canalOlds returns each row's old values, or none. Canal leaves out those of a
+// row in which nothing changed, and then nothing says whose the others are.
+func canalOlds(old, rows value) ([]value, error) {
+	if !old.is('[') {
+		return nil, nil
 	}
-	return msgs, err
+	olds := slices.Collect(old.items())
+	if n := len(slices.Collect(rows.items())); len(olds) > 0 && len(olds) != n {
+		return nil, fmt.Errorf(`%w: "data" has %d rows and "old" %d, so a row that moved is not deleted from its old place`, ErrPartlyRead, n, len(olds))
+	}
+	return olds, nil
 }
 
 // Maxwell returns a decoder for Maxwell's JSON. It skips DDL and the markers

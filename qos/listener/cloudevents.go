@@ -85,11 +85,10 @@ func eventData(event value) (data []byte, err error) {
 		return data, nil
 	}
 	v := event.get("data")
-	mediaType, _, _ := mime.ParseMediaType(event.get("datacontenttype").String()) // empty if it has none, which means JSON
 	switch {
 	case v.absent():
 		return nil, nil
-	case v.is('"') && mediaType != "" && !strings.HasSuffix(mediaType, "/json") && !strings.HasSuffix(mediaType, "+json"):
+	case v.is('"') && !declaresJSON(event.get("datacontenttype").String()):
 		text, err := v.text()
 		if err != nil && !isAbsence(err) {
 			return nil, fmt.Errorf(`"data" %w`, err)
@@ -97,6 +96,12 @@ func eventData(event value) (data []byte, err error) {
 		return []byte(text), nil
 	}
 	return v, nil
+}
+
+// declaresJSON reports whether data of this type is JSON, as data of no type is.
+func declaresJSON(contentType string) bool {
+	mediaType, _, _ := mime.ParseMediaType(contentType)
+	return mediaType == "" || strings.HasSuffix(mediaType, "/json") || strings.HasSuffix(mediaType, "+json")
 }
 
 var eventPrefixes = []string{"cloudevents_", "cloudevents:", "ce-", "ce_"}

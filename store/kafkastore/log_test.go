@@ -104,7 +104,7 @@ func TestNewLogEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
 	_, err = NewLog(ctx, cfg)
-	assert.ErrorIs(t, err, context.DeadlineExceeded)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
 
 	// The abandoned attempt has sarama's retries to go through. A second one takes
 	// as long, so the leak check then sees whether both closed their clients.
